@@ -1,0 +1,1 @@
+"""Published figures and small resources behind the examples of gtjax."""

@@ -1,0 +1,64 @@
+"""Generalizability theory on JAX: how much of a score is the item, and how many judges you need.
+
+>>> import gtjax as gt
+>>> design = gt.Design("item", ["judge"])
+>>> model = gt.Model(design, {"item": 1.0, "judge": 0.2, "Residual": 1.0}, {"judge": 4})
+>>> fit = gt.fit(gt.simulate(model, n_items=200, seed=1), "score", design)
+>>> bool(0.7 < gt.reliability(fit).to_frame()["G"].item() < 0.9)
+True
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gtjax.answers.icc import icc as icc
+    from gtjax.answers.reliability import dstudy as dstudy
+    from gtjax.answers.reliability import reliability as reliability
+    from gtjax.answers.simulate import simulate as simulate
+    from gtjax.declare.control import Control as Control
+    from gtjax.declare.design import Design as Design
+    from gtjax.declare.family import Family as Family
+    from gtjax.engines.fitting import fit as fit
+    from gtjax.errors import DataError as DataError
+    from gtjax.errors import DesignError as DesignError
+    from gtjax.errors import FitError as FitError
+    from gtjax.results.fit import Fit as Fit
+    from gtjax.results.model import Model as Model
+    from gtjax.runtime import enable_compile_cache as enable_compile_cache
+    from gtjax.tables.read import read as read
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `gtjax --help` does not wait for JAX and pandas.
+_HOMES = {
+    "Control": "declare.control",
+    "DataError": "errors",
+    "Design": "declare.design",
+    "DesignError": "errors",
+    "Family": "declare.family",
+    "Fit": "results.fit",
+    "FitError": "errors",
+    "Model": "results.model",
+    "dstudy": "answers.reliability",
+    "enable_compile_cache": "runtime",
+    "fit": "engines.fitting",
+    "icc": "answers.icc",
+    "read": "tables.read",
+    "reliability": "answers.reliability",
+    "simulate": "answers.simulate",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "kernels":
+        return importlib.import_module("gtjax.kernels")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gtjax' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"gtjax.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "kernels"]

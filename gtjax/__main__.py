@@ -1,0 +1,5 @@
+import sys
+
+from gtjax.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,98 @@
+"""New ratings drawn from a fit or a model."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gtjax.answers import grid
+from gtjax.answers.protocol import Protocol
+from gtjax.declare.design import REPLICATES
+from gtjax.errors import DesignError, listing, plural, quote, whole_number
+from gtjax.panel.grouping import combine
+from gtjax.results.study import Study, require_study
+
+MAX_SIMULATED_ROWS = 50_000_000
+
+
+def simulate(fit: Study, *, n_items: int, counts: Any = None, seed: int) -> pd.DataFrame:
+    """A complete long table of ratings, with new items and new levels of every facet.
+
+    Parameters
+    ----------
+    fit
+        An accepted fit, or a `Model`.
+    n_items
+        The number of objects in all. They are shared evenly among any strata.
+    counts
+        Levels by facet or stratum (per parent if nested), and ``"replicates"``. One left out stays
+        as collected.
+    seed
+        The same seed gives the same table.
+
+    Examples
+    --------
+    >>> import gtjax as gt
+    >>> variances = {"item": 1.0, "judge": 0.2, "Residual": 1.0}
+    >>> model = gt.Model(gt.Design("item", ["judge"]), variances, {"judge": 3})
+    >>> simulate(model, n_items=50, seed=0).shape
+    (150, 3)
+    """
+    require_study(fit)
+    random = np.random.default_rng(whole_number(seed, "seed", least=0))
+    codes = _rows(fit, whole_number(n_items, "n_items"), counts)
+    rows = len(codes[REPLICATES])
+    values = np.zeros((rows, len(fit.decomposition.dimensions)))
+    for term, covariance in zip(fit.layout.terms, fit.decomposition.covariances, strict=True):
+        parts = ((codes[c], int(codes[c].max()) + 1) for c in codes if c in term)
+        level, levels = combine(parts, rows)
+        values += (random.standard_normal((levels, len(covariance))) @ _root(covariance).T)[level]
+    table = {column: codes[column] + 1 for column in fit.design.columns}
+    if codes[REPLICATES].any():
+        table.setdefault("replicate", codes[REPLICATES] + 1)
+    table.update(zip(fit.outcomes, (values + fit.coef.to_numpy()).T, strict=True))
+    return pd.DataFrame(table)
+
+
+def _root(covariance: np.ndarray) -> np.ndarray:
+    """A factor that exists for singular matrices too, whatever the outcomes' units."""
+    sd = np.sqrt(np.diag(covariance))
+    safe = np.where(sd > 0, sd, 1.0)
+    values, vectors = np.linalg.eigh(covariance / np.outer(safe, safe))
+    return sd[:, None] * (vectors * np.sqrt(np.where(values > 1e-12, values, 0.0))) @ vectors.T
+
+
+def _rows(study: Study, n_items: int, counts: Any) -> dict[str, np.ndarray]:
+    """Zero-based codes of every row. The last object column takes up `n_items`."""
+    design, last = study.design, study.design.objects[-1]
+    outer = [column for column in (*design.strata, *design.objects) if column != last]
+    inner = [*design.facets, REPLICATES]
+    given = grid.expand(counts, [*outer, *inner], "counts")
+    if any(len(values) > 1 for values in given.values()):
+        raise DesignError("gt.simulate takes one count for each facet, not a grid.")
+    protocol = Protocol.of(study.layout, counts={n: given[n] for n in inner if n in given})
+    sizes = {name: max(round(protocol.count(name)[0]), 1) for name in inner}
+    if unknown := [c for c in outer if c not in given and c not in study.layout.counts]:
+        raise DesignError(f"Say how many levels of {listing(unknown)} to draw, in counts.")
+    above = {c: round(given[c][0] if c in given else study.layout.counts[c]) for c in outer}
+    groups, per_item = math.prod(above.values()), math.prod(sizes.values())
+    crossed = not design.closure([last]).issuperset(outer)
+    if n_items < groups or (crossed and n_items % groups):
+        raise DesignError(
+            f"n_items counts every {quote(design.name(design.objects))}, and must be "
+            f"{'a multiple of' if crossed else 'at least'} {groups:,} "
+            f"({' x '.join(plural(n, c) for c, n in above.items())}). Change n_items, or counts."
+        )
+    if n_items * per_item > MAX_SIMULATED_ROWS:
+        raise DesignError(
+            f"That is {n_items * per_item:,} rows; the limit is {MAX_SIMULATED_ROWS:,}. "
+            "Simulate fewer items at a time."
+        )
+    item = np.arange(n_items)
+    positions = np.unravel_index(item * groups // n_items, (1, *above.values()))[1:]
+    by_item = dict(zip(outer, positions, strict=True))
+    by_item[last] = item % (n_items // groups) if crossed else item
+    by_rating = zip(inner, np.indices(tuple(sizes.values())), strict=True)
+    codes = {column: np.repeat(values, per_item) for column, values in by_item.items()}
+    return codes | {name: np.tile(values.ravel(), n_items) for name, values in by_rating}

@@ -1,0 +1,1 @@
+"""What the user declares: the design, each outcome's family, and how to fit."""

@@ -1,0 +1,1 @@
+"""A panel becomes a fit. Nothing downstream knows which engine ran."""

@@ -1,0 +1,87 @@
+"""`gt.fit`: check the ratings, choose the engine, and label what it finds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gtjax.declare.control import Control
+from gtjax.declare.design import Design, Names
+from gtjax.declare.family import FamilyLike
+from gtjax.engines import strata
+from gtjax.engines.problem import Problem
+from gtjax.errors import DataError, DesignError, quote, require_choice
+from gtjax.panel import identifiability
+from gtjax.panel.panel import build
+from gtjax.results.fit import Fit
+
+
+def fit(
+    data: Any,
+    outcomes: Names,
+    design: Design,
+    *,
+    family: FamilyLike = "gaussian",
+    estimator: str = "auto",
+    covariance: str | Mapping[str, str] = "unstructured",
+    residual: str | None = None,
+    control: Control | None = None,
+) -> Fit:
+    """Estimate how much of a rating's variance comes from each source: a G study.
+
+    Parameters
+    ----------
+    data
+        A long pandas, polars or pyarrow table with a row for each rating. Or an array whose axes
+        are the design's columns, any replicates, and optionally the outcomes.
+    outcomes
+        The column that holds the ratings, or several to be modelled jointly.
+    design
+        Who rated what.
+    family
+        A `Family`, its name, or a dict of either by outcome.
+    estimator
+        ``"reml"`` (which ``"auto"`` means), ``"ml"`` or ``"anova"``.
+    covariance
+        Between outcomes, for each source: ``"unstructured"`` or ``"diagonal"``. In a dict by
+        source, those left out are unstructured.
+    residual
+        ``"unstructured"`` (the default), ``"diagonal"``, or ``"pooled"`` for one shared variance.
+    control
+        The optimiser's settings.
+
+    Examples
+    --------
+    >>> scores = [[9, 2, 5, 8], [6, 1, 3, 2], [8, 4, 6, 8], [7, 1, 2, 6], [10, 5, 6, 9]]
+    >>> fit(scores, "score", Design("item", ["judge"])).components["variance"].round(2).tolist()
+    [3.16, 5.47, 1.07]
+    """
+    control = Control() if control is None else control
+    if not isinstance(control, Control):
+        raise DesignError(f"control takes a gt.Control(...); got {quote(control)}.")
+    estimator = estimator.lower() if isinstance(estimator, str) else estimator
+    require_choice(estimator, ("auto", "reml", "ml", "anova"), "estimator")
+    panel = build(data, outcomes, design, family)
+    identifiability.require_identified(panel)
+    if not panel.is_complete:
+        cells = panel.grouping.grid_cells * panel.replicates
+        raise DataError(
+            f"The panel is incomplete: {cells - len(panel.values):,} of {cells:,} cells are missing."
+        )
+    estimator = "reml" if estimator == "auto" else estimator
+    problem = Problem.of(panel, estimator, covariance, residual, control)
+    found = strata.estimate(problem)
+    return Fit(
+        outcomes=panel.outcomes,
+        families=panel.families,
+        layout=problem.layout,
+        decomposition=found.decomposition,
+        _coef=found.coef,
+        estimator=estimator,
+        deviance=found.deviance,
+        nobs=len(panel.values),
+        n_parameters=problem.free_parameters + (estimator != "reml") * len(found.coef),
+        diagnostics=found.diagnostics,
+        notes=found.notes,
+        singular=found.singular,
+        raw=found.raw,
+        panel=panel if control.keep_data else None,
+    )

@@ -1,0 +1,1 @@
+"""A table becomes a checked panel of integer codes and scores."""

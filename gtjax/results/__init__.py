@@ -1,0 +1,1 @@
+"""What a fit is: components, their uncertainty, and the checks behind them."""

@@ -1,0 +1,61 @@
+"""Covariance matrices that the user supplies, keyed by source."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gtjax.declare.design import RESIDUAL
+from gtjax.errors import DesignError, listing, quote, suggestion
+from gtjax.results.layout import Layout
+
+
+def source_index(name: Any, layout: Layout, what: str) -> int:
+    """A source's position, from its columns in any order, with or without their ancestors."""
+    if name == RESIDUAL:
+        return len(layout.terms) - 1
+    term = layout.design.closure(part.strip() for part in str(name).split(":"))
+    if term not in layout.terms:
+        raise DesignError(
+            f"{what} names {quote(name)}, which is not a source. {suggestion(name, layout.sources)}"
+        )
+    return layout.terms.index(term)
+
+
+def by_source(
+    given: Mapping[str, Any], layout: Layout, dimensions: Sequence[str], what: str
+) -> dict[int, np.ndarray]:
+    """Checked matrices by source position. Sources that the layout merges are summed."""
+    matrices: dict[int, np.ndarray] = {}
+    for name, value in given.items():
+        index = source_index(name, layout, what)
+        if index in matrices and index < len(layout.terms) - 1:
+            raise DesignError(f"{what} gives {quote(layout.sources[index])} twice. Give it once.")
+        matrices[index] = matrices.get(index, 0.0) + _matrix(value, dimensions, f"{what}[{name!r}]")
+    return matrices
+
+
+def _matrix(value: Any, dimensions: Sequence[str], what: str) -> np.ndarray:
+    size = len(dimensions)
+    if isinstance(value, pd.DataFrame) and not isinstance(value.columns, pd.RangeIndex):
+        if set(value.columns) != set(dimensions) or set(value.index) != set(dimensions):
+            raise DesignError(f"Label the rows and columns of {what} with {listing(dimensions)}.")
+        value = value.loc[list(dimensions), list(dimensions)]
+    try:
+        matrix = np.array(value, dtype=float)
+    except (TypeError, ValueError):
+        raise DesignError(f"{what} must be a number or a matrix; got {quote(value)}.") from None
+    if matrix.ndim == 0:
+        matrix = np.diag(np.full(size, matrix))
+    if matrix.shape != (size, size) or not np.isfinite(matrix).all():
+        raise DesignError(f"{what} must be a finite number or {size} x {size} matrix.")
+    sd = np.sqrt(np.abs(np.diag(matrix)))
+    scaled = matrix / np.outer(*[np.where(sd > 0, sd, 1.0)] * 2)
+    # A published matrix is rounded, which can push a zero eigenvalue just below zero.
+    if not np.allclose(scaled, scaled.T, atol=1e-6) or np.linalg.eigvalsh(scaled)[0] < -1e-3:
+        raise DesignError(
+            f"{what} is not a variance or covariance: it must be symmetric, with no negative "
+            "variance or eigenvalue. Enter a negative estimate as 0."
+        )
+    return (matrix + matrix.T) / 2

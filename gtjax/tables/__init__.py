@@ -1,0 +1,1 @@
+"""Files and foreign frames become pandas tables."""

@@ -1,0 +1,1 @@
+"""Tables and figures. They take plain frames and know nothing of fits."""

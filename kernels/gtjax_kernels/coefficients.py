@@ -1,0 +1,122 @@
+"""G and Phi as functions of the variance components, with their standard errors and intervals."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from gtjax_kernels import linalg
+
+# Allocations evaluated together: their draws then stay in cache.
+CHUNK = 64
+
+
+class Answer(NamedTuple):
+    """Estimates with their uncertainty; NaN where there is none to give."""
+
+    estimate: Float[Array, "*batch"]
+    se: Float[Array, "*batch"]
+    lower: Float[Array, "*batch"]
+    upper: Float[Array, "*batch"]
+
+
+def coefficients(
+    components: Float[Array, "source *draw"], weights: Float[Array, "3 source"]
+) -> Float[Array, "2 *draw"]:
+    """G and Phi.
+
+    The rows of `weights` sum the components into universe variance, relative error, and the
+    further error in an absolute score. Flooring those sums, and not each component, is what keeps
+    intervals honest when drawn components are negative.
+    """
+    sums = weights @ components
+    universe, relative, further = jnp.where(sums > 0, sums, 0.0)
+    totals = jnp.stack([universe + relative, universe + relative + further])
+    return universe[None] / jnp.where(totals > 0, totals, 1.0)
+
+
+def chi_square_quantiles(
+    probabilities: Float[Any, " draw"], df: Float[Any, ""]
+) -> Float[Any, " draw"]:
+    """Invert the chi-square distribution by integrating the density of t = log(x / df)."""
+    xp = linalg.namespace(probabilities)
+    # Tail bounds (Laurent & Massart, 2000) leave a mass under 1e-7 beyond this reach.
+    reach = 8.0 / xp.sqrt(df) + 32.0 / df
+    edges = xp.linspace(-reach, xp.log1p(reach), 4097)
+    middle = (edges[1:] + edges[:-1]) / 2.0
+    mass = xp.cumsum(xp.exp(df / 2.0 * (middle - xp.expm1(middle))))
+    return df * xp.exp(xp.interp(probabilities, mass / mass[-1], edges[1:]))
+
+
+def pivotal_draws(
+    mean_squares: Float[Any, " stratum"],
+    expected: Float[Any, " stratum"],
+    df: Float[Any, " stratum"],
+    loadings: Float[Any, "stratum source"],
+    chi_square: Float[Any, "stratum draw"],
+) -> Float[Any, "source draw"]:
+    """Generalized pivotal draws of one score's components (Weerahandi, 1993).
+
+    Each stratum's variance is its sum of squares over a chi-square. Where there are more strata
+    than sources they are combined by generalized least squares, at the fitted `expected`.
+    """
+    xp = linalg.namespace(mean_squares)
+    variances = (df * mean_squares)[:, None] / chi_square
+    if loadings.shape[0] == loadings.shape[1]:
+        return xp.linalg.solve(loadings, variances)
+    precision = (xp.sqrt(df) / expected)[:, None]
+    scales = xp.linalg.norm(precision * loadings, axis=0)[None, :]
+    return xp.linalg.pinv(precision * loadings / scales) @ (precision * variances) / scales.T
+
+
+def _lower_quantile(draws: Float[Array, "k draw"], probability: float) -> Float[Array, " k"]:
+    """Hazen's quantile, by selection: XLA sorts slowly on CPU, and selects fastest in float32."""
+    position = max(probability * draws.shape[-1] - 0.5, 0.0)
+    below = math.floor(position)
+    order = jax.lax.top_k(-draws.astype(jnp.float32), below + 2)[1]
+    pair = jnp.take_along_axis(draws, order[:, below:], axis=-1)
+    return pair[:, 0] + (position - below) * (pair[:, 1] - pair[:, 0])
+
+
+def answer(
+    function: Callable[[Array], Array],
+    components: Float[Array, " source"],
+    vcov: Float[Array, "source source"],
+    draws: Float[Array, "source draw"] | None,
+    level: float,
+) -> Answer:
+    """Attach uncertainty to any function of the components with values between 0 and 1.
+
+    Standard errors are its Jacobian against `vcov`. Limits are quantiles of its values over
+    `draws`, widened to hold the estimate; without draws they are Wald limits on the logit.
+    """
+    estimate, jacobian = function(components), jax.jacrev(function)(components)
+    se = jnp.sqrt(jnp.maximum(jnp.sum((jacobian @ vcov) * jacobian, axis=-1), 0.0))
+    se = jnp.where(estimate > 0, se, jnp.nan)
+    tail = (1.0 - level) / 2.0
+    if draws is None:
+        reach = -jax.scipy.special.ndtri(tail) * se / (estimate * (1.0 - estimate))
+        reach = jnp.where(estimate < 1, reach, 0.0)
+        logit = jax.scipy.special.logit(estimate)
+        return Answer(estimate, se, jax.nn.sigmoid(logit - reach), jax.nn.sigmoid(logit + reach))
+    drawn = function(draws)
+    lower, negated = jnp.split(_lower_quantile(jnp.concatenate([drawn, -drawn]), tail), 2)
+    return Answer(estimate, se, jnp.minimum(lower, estimate), jnp.maximum(-negated, estimate))
+
+
+def study(
+    weights: Float[Array, "allocation 3 source"],
+    components: Float[Array, " source"],
+    vcov: Float[Array, "source source"],
+    draws: Float[Array, "source draw"] | None,
+    level: float,
+) -> Answer:
+    """G and Phi for every allocation of a grid, each field shaped (allocation, 2)."""
+
+    def one(row: Float[Array, "3 source"]) -> Answer:
+        return answer(lambda values: coefficients(values, row), components, vcov, draws, level)
+
+    return jax.lax.map(one, weights, batch_size=CHUNK)

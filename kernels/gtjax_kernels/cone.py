@@ -1,0 +1,166 @@
+"""Geometry of the parameter space: a positive semidefinite matrix for each source.
+
+A point is a flat vector: every source's packed covariance, then any unconstrained parameters.
+With gradient g, a point z is optimal exactly when the *natural residual* z - project(z - g)
+vanishes, which says that z and g are both positive semidefinite and g z = 0. That one map gives
+the stationarity test, the Newton step (Qi & Sun's semismooth method) and the sampling covariance,
+all valid on the boundary.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from gtjax_kernels import linalg
+
+Point = Float[Array, " parameter"]
+Matrix = Float[Array, "parameter parameter"]
+
+# An eigenvalue this many standard errors from zero is rounding error.
+_NEGLIGIBLE = 1e-10
+_MODEL_STEPS = 8
+
+
+class Cone(NamedTuple):
+    """What each source's covariance may be.
+
+    `free` projects a packed matrix onto its structure: all of it, its diagonal, a multiple of the
+    identity, or nothing. Each of those is closed under taking a matrix's positive part, so one
+    code path serves them all. `held` is added back, and holds the covariances that are fixed.
+    """
+
+    free: Float[Any, "source entry entry"]
+    held: Float[Any, "source entry"]
+
+    def split(self, point: Point) -> tuple[Float[Array, "source entry"], Float[Array, " rest"]]:
+        size = np.size(self.held)
+        return point[:size].reshape(np.shape(self.held)), point[size:]
+
+    def restrict(self, direction: Point) -> Point:
+        """The part of a direction that keeps every structure."""
+        entries, rest = self.split(direction)
+        return join(jnp.einsum("tef,tf->te", self.free, entries), rest)
+
+    def complete(self, point: Point) -> Point:
+        """A point with its structures imposed and the fixed covariances put back."""
+        entries, rest = self.split(self.restrict(point))
+        return join(entries + self.held, rest)
+
+    def project(self, point: Point) -> Point:
+        """The nearest point whose matrices are positive semidefinite."""
+        entries, rest = self.split(point)
+        return join(linalg.pack(linalg.positive_part(linalg.unpack(entries))), rest)
+
+    def scales(self, information: Matrix) -> Point:
+        """About one standard error of each parameter.
+
+        Entry (a, b) is scaled by c[a] c[b], a congruence, so the cone keeps its shape.
+        """
+        entries, rest = self.split(jnp.diagonal(information))
+        rows, columns = np.tril_indices(linalg.packed_dimension(entries.shape[-1]))
+        diagonal = np.flatnonzero(rows == columns)
+        tied = jnp.einsum(
+            "tef,tf->te", self.free[:, diagonal][:, :, diagonal], entries[:, diagonal]
+        )
+        root = jnp.where(tied > 0, tied, 1.0) ** -0.25
+        return join(root[:, rows] * root[:, columns], jnp.where(rest > 0, rest, 1.0) ** -0.5)
+
+
+def join(entries: Float[Array, "source entry"], rest: Float[Array, " rest"]) -> Point:
+    """The inverse of `Cone.split`."""
+    return jnp.concatenate([entries.ravel(), rest])
+
+
+class Face(NamedTuple):
+    """The natural residual at a point, and the directions in which that point is free to move."""
+
+    residual: Point
+    root: Float[Array, "source entry entry"]  # Square root of the projection's derivative.
+    ranks: Int[Array, " source"]
+
+    def apply(self, vectors: Float[Array, "parameter *k"]) -> Float[Array, "parameter *k"]:
+        sources, entries, _ = self.root.shape
+        head, tail = vectors[: sources * entries], vectors[sources * entries :]
+        moved = self.root @ head.reshape(sources, entries, -1)
+        return jnp.concatenate([moved.reshape(head.shape), tail])
+
+    def reduce(self, hessian: Matrix) -> Matrix:
+        """The Hessian along the face, bent by the cone's curvature; the identity across it."""
+        identity = jnp.eye(len(hessian))
+        return identity + self.apply(self.apply(hessian - identity).T)
+
+
+def face(cone: Cone, point: Point, gradient: Point) -> Face:
+    """Linearise the natural residual at a scaled point."""
+    shifted, rest = cone.split(point - cone.restrict(gradient))
+    values, vectors = linalg.eigh(linalg.unpack(shifted))
+    inside = values > _NEGLIGIBLE
+    positive = jnp.where(inside, values, 0.0)
+    projected = linalg.pack((vectors * positive[:, None, :]) @ vectors.mT)
+    # In the eigenbasis, the derivative of a spectral function is its divided differences.
+    rows, columns = np.tril_indices(values.shape[-1])
+    spread = jnp.abs(values[:, rows]) + jnp.abs(values[:, columns])
+    slopes = (positive[:, rows] + positive[:, columns]) / jnp.maximum(spread, _NEGLIGIBLE)
+    rotation = linalg.congruence(vectors)
+    root = (rotation * jnp.sqrt(slopes)[:, None, :]) @ rotation.mT @ cone.free
+    return Face(point - join(projected, rest), root, jnp.sum(inside, axis=-1))
+
+
+def stationarity(cone: Cone, point: Point, gradient: Point, scales: Point) -> Float[Array, ""]:
+    """Distance from optimality, in standard errors."""
+    scaled = point / scales
+    return jnp.max(jnp.abs(scaled - cone.project(scaled - cone.restrict(gradient * scales))))
+
+
+def minimise_model(
+    cone: Cone, point: Point, gradient: Point, hessian: Matrix, scales: Point, damping: Array
+) -> Point:
+    """Minimise a damped quadratic model over the cone; NaN if it is not convex there.
+
+    Newton's equation for the natural residual F is (I - J + J H) d = -F, with J the derivative of
+    the projection. With R the root of J and d = R y - F, it becomes the symmetric system
+    (I + R (H - I) R) y = R (H - I) F. As damping grows, the step tends to a projected gradient
+    step, which always descends.
+    """
+    origin = point / scales
+    gradient = gradient * scales / (1.0 + damping)
+    hessian = (hessian * jnp.outer(scales, scales) + damping * jnp.eye(len(point))) / (1 + damping)
+
+    def newton_step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        current, _, longest, count = state
+        here = face(cone, current, gradient + hessian @ (current - origin))
+        factor = jax.lax.linalg.cholesky(here.reduce(hessian), symmetrize_input=False)
+        pull = here.apply(hessian @ here.residual - here.residual)
+        step = here.apply(jax.scipy.linalg.cho_solve((factor, True), pull)) - here.residual
+        length = jnp.max(jnp.abs(step))
+        return current + step, length, jnp.maximum(longest, length), count + 1
+
+    def moving(state: tuple[Array, Array, Array, Array]) -> Array:
+        _, length, longest, count = state
+        return (length > 1e-3 * longest) & (count < _MODEL_STEPS)
+
+    first = (origin, jnp.asarray(jnp.inf), jnp.asarray(0.0), jnp.asarray(0))
+    solution = jax.lax.while_loop(moving, newton_step, first)[0]
+    return cone.complete(cone.project(solution) * scales)
+
+
+class Curvature(NamedTuple):
+    """Second-order facts about an optimum."""
+
+    vcov: Matrix  # Sampling covariance, with the boundary held.
+    smallest: Float[Array, ""]  # Negative at a saddle point.
+    ranks: Int[Array, " source"]
+
+
+def curvature(
+    cone: Cone, point: Point, gradient: Point, hessian: Matrix, scales: Point
+) -> Curvature:
+    """Invert a deviance's Hessian along the face of the cone on which its optimum lies."""
+    here = face(cone, point / scales, gradient * scales)
+    outer = jnp.outer(scales, scales)
+    values, vectors = linalg.eigh(here.reduce(hessian * outer))
+    half = here.apply(vectors * jax.lax.rsqrt(jnp.maximum(values, _NEGLIGIBLE))[None, :])
+    return Curvature(2.0 * outer * (half @ half.T), jnp.min(values), here.ranks)

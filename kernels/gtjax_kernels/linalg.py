@@ -1,0 +1,116 @@
+"""Small-matrix algebra shared by the kernels."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+Inverse = tuple[Float[Array, "*batch n n"], Float[Array, "*batch"]]
+
+
+def namespace(array: Any) -> Any:
+    """NumPy for a host array and ``jax.numpy`` for a JAX one.
+
+    A one-off pass written against this runs on the host without compiling, and unchanged inside
+    a trace.
+    """
+    return array.__array_namespace__()
+
+
+@functools.cache
+def symmetric_basis(dimension: int) -> Float[np.ndarray, "entry dim dim"]:
+    """An orthonormal basis of the symmetric matrices, row by row through the lower triangle."""
+    rows, columns = np.tril_indices(dimension)
+    entries = np.arange(len(rows))
+    basis = np.zeros((len(rows), dimension, dimension))
+    basis[entries, rows, columns] = np.where(rows == columns, 1.0, math.sqrt(0.5))
+    basis[entries, columns, rows] = basis[entries, rows, columns]
+    return basis
+
+
+def packed_dimension(entries: int) -> int:
+    """The side of a symmetric matrix with this many distinct entries."""
+    return math.isqrt(2 * entries)
+
+
+def pack(matrices: Float[Any, "*batch dim dim"]) -> Float[Any, "*batch entry"]:
+    """Coordinates in `symmetric_basis`. Traces of products become dot products."""
+    if matrices.shape[-1] == 1:
+        return matrices[..., 0]
+    return namespace(matrices).tensordot(
+        matrices, symmetric_basis(matrices.shape[-1]), axes=((-2, -1), (1, 2))
+    )
+
+
+def unpack(entries: Float[Any, "*batch entry"]) -> Float[Any, "*batch dim dim"]:
+    """The inverse of `pack`."""
+    if entries.shape[-1] == 1:
+        return entries[..., None]
+    basis = symmetric_basis(packed_dimension(entries.shape[-1]))
+    return namespace(entries).tensordot(entries, basis, axes=1)
+
+
+def congruence(left: Float[Any, "*batch out dim"]) -> Float[Any, "*batch out_entry entry"]:
+    """The matrix that takes ``pack(X)`` to ``pack(left @ X @ left.T)``."""
+    basis = symmetric_basis(left.shape[-1])[(None,) * (left.ndim - 2)]
+    left = left[..., None, :, :]
+    return pack(left @ basis @ left.mT).mT
+
+
+def eigh(
+    matrices: Float[Array, "*batch n n"],
+) -> tuple[Float[Array, "*batch n"], Float[Array, "*batch n n"]]:
+    """Eigenvalues and eigenvectors, without a LAPACK call for each 1 x 1 matrix."""
+    if matrices.shape[-1] == 1:
+        return matrices[..., 0], jnp.ones_like(matrices)
+    vectors, values = jax.lax.linalg.eigh(matrices, symmetrize_input=False)
+    return values, vectors
+
+
+def positive_part(matrices: Float[Array, "*batch n n"]) -> Float[Array, "*batch n n"]:
+    """The nearest positive semidefinite matrices."""
+    values, vectors = eigh(matrices)
+    return (vectors * jnp.maximum(values, 0.0)[..., None, :]) @ vectors.mT
+
+
+def _differentiable_by_products(
+    factorise: Callable[[Array], Inverse],
+) -> Callable[[Array], Inverse]:
+    """Differentiate an inverse and log-determinant without differentiating their factorisation.
+
+    The rule calls the function itself, so derivatives of every order are matrix products.
+    """
+
+    @jax.custom_jvp
+    @functools.wraps(factorise)
+    def invert(matrices: Array) -> Inverse:
+        if matrices.shape[-1] == 1:
+            return 1.0 / matrices, jnp.log(matrices[..., 0, 0])
+        return factorise(matrices)
+
+    @invert.defjvp
+    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Inverse, Inverse]:
+        (inverse, logdet), (change,) = invert(*primals), tangents
+        trace = jnp.sum(inverse.mT * change, axis=(-2, -1))
+        return (inverse, logdet), (-inverse @ change @ inverse, trace)
+
+    return invert
+
+
+def _identity_like(matrices: Array) -> Array:
+    return jnp.broadcast_to(jnp.eye(matrices.shape[-1]), matrices.shape)
+
+
+@_differentiable_by_products
+def invert_definite(matrices: Float[Array, "*batch n n"]) -> Inverse:
+    """Inverses and log-determinants of positive definite matrices; NaN for any other."""
+    factor = jax.lax.linalg.cholesky(matrices, symmetrize_input=False)
+    half = jax.lax.linalg.triangular_solve(
+        factor, _identity_like(matrices), left_side=True, lower=True
+    )
+    return half.mT @ half, 2.0 * jnp.sum(jnp.log(jnp.linalg.diagonal(factor)), axis=-1)
