@@ -2,11 +2,15 @@
 
 import functools
 import os
+import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
+
+_PATIENCE = 2.0
 
 
 def compiled(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
@@ -25,6 +29,29 @@ def padded_size(size: int, least: int = 1) -> int:
     """Round up by at most a quarter, to a size that many inputs share and so compile once."""
     step = 1 << max(size.bit_length() - 3, 0)
     return max(least, -(-size // step) * step)
+
+
+class Progress:
+    """A bar that appears once work has taken two seconds, on a terminal or in a notebook only."""
+
+    def __init__(self) -> None:
+        self._begun = time.monotonic()
+        self._bar: Any = None
+        self._watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+    def show(self, text: str, done: float) -> None:
+        """Report the stage, and the share of it that is done."""
+        if self._bar is None and self._watched and time.monotonic() - self._begun > _PATIENCE:
+            from tqdm import tqdm
+
+            self._bar = tqdm(total=1.0, leave=False, bar_format="gtjax |{bar:20}| {desc}")
+        if self._bar is not None:
+            self._bar.n = min(done, 1.0) if done > 0 else 0.0
+            self._bar.set_description_str(text)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
 
 
 def enable_compile_cache(directory: str | os.PathLike[str] | None = None) -> None:

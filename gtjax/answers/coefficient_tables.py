@@ -83,8 +83,8 @@ class Reliability(Result):
         """Each source's role, and its part in universe variance and in either error."""
         sources, frames = self.study.sources, []
         for score in self.scores:
-            weights = self.protocol.weights
-            rows = self.protocol.allocations()
+            protocol = self.protocol.on(score.layout)
+            weights, rows = protocol.weights, protocol.allocations()
             rows = rows.loc[rows.index.repeat(len(sources))]
             universe, relative, further = weights.transpose(1, 0, 2).reshape(3, -1)
             variance = np.tile(score.components, len(weights))

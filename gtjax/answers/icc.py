@@ -101,16 +101,16 @@ def icc(
         raise DesignError("gt.icc takes one count. For a grid, use gt.dstudy.")
     crossed = any(facet not in planned.nesting for facet in planned.facets)
     forms = [0, 1, 2, 3, 4, 5] if crossed else [0, 3]
-    plans = (planned.one_rating(), planned)
-    allocations = pd.concat([plan.allocations() for plan in plans for _ in range(3)])
     frames = []
     for score in scores.select(fit, outcome, weights, scale):
-        rows = []
+        plans = (planned.on(score.layout).one_rating(), planned.on(score.layout))
+        allocations = pd.concat([plan.allocations() for plan in plans for _ in range(3)])
+        rows, shared = [], collected.on(score.layout).weights[0, 2]
         for plan in plans:
             universe, relative, further = plan.weights[0]
             # A one-way analysis takes shared raters for new ones. It expects their effects to
             # inflate the objects' means, and so subtracts too much from the objects' variance.
-            one_way = [universe - collected.weights[0, 2], relative + further, 0 * further]
+            one_way = [universe - shared, relative + further, 0 * further]
             rows += [one_way, [universe, relative + further, 0 * further], plan.weights[0]]
         answer = score.coefficients(np.array(rows), uncertainty)
         columns = {**score.labels, **_FORMS, **allocations.reset_index(drop=True)}

@@ -35,6 +35,8 @@ class Protocol:
         The design's nesting, with the plan's added.
     universe
         The sizes of the finite facets.
+    crossed
+        Whether every object meets the same levels, however much they rotated in the data.
     """
 
     layout: Layout
@@ -43,6 +45,7 @@ class Protocol:
     planned: Mapping[str, np.ndarray]
     nesting: Mapping[str, tuple[str, ...]]
     universe: Mapping[str, float]
+    crossed: bool
 
     @classmethod
     def of(
@@ -74,6 +77,7 @@ class Protocol:
             planned,
             _planned_nesting(layout, nested, facets),
             _universe(layout, universe, as_names(fixed, "fixed"), planned, facets),
+            crossed=nested is not None and not nested,
         )
         if protocol.rows * len(layout.terms) > _MAX_WEIGHTS:
             raise DesignError(
@@ -112,6 +116,10 @@ class Protocol:
         """The same universe, with a single rating of each object."""
         return replace(self, planned={name: np.ones(1) for name in [*self.facets, REPLICATES]})
 
+    def on(self, layout: Layout) -> "Protocol":
+        """The same plan for a score that only some rows have."""
+        return self if layout is self.layout else replace(self, layout=layout)
+
     def all_random(self) -> "Protocol":
         return replace(self, universe={})
 
@@ -119,7 +127,15 @@ class Protocol:
         """Levels of a facet, or replicates, that rate each object."""
         if name in self.planned:
             return self.planned[name]
-        return np.full(self.rows, float(self.layout.counts[name]))
+        if self.layout.grouping is None:
+            return np.full(self.rows, float(self.layout.counts[name]))
+        lineage = (
+            self.layout.terms[-1] if name == REPLICATES else self.layout.design.closure([name])
+        )
+        above, own = (
+            self.layout.concentration(self.objects, t) for t in (lineage - {name}, lineage)
+        )
+        return np.full(self.rows, above / own)
 
     def allocations(self) -> pd.DataFrame:
         """A row for each plan."""
@@ -146,12 +162,22 @@ class Protocol:
             error *= self._share(added - self.objects)
             if term & compared:
                 weights[:, 0, index] = kept
-            weights[:, 1 if (term | added) & compared else 2, index] = error
+            common = 0.0
+            if not (term | added) & compared:
+                # Objects that met different levels do not all feel the same error.
+                common = (
+                    1.0 if self.crossed else self.layout.overlap(self.objects, term, self.within)
+                )
+            relative = np.minimum(error, share * (1.0 - common))
+            weights[:, 1, index], weights[:, 2, index] = relative, error - relative
         return weights
 
     def _share(self, facets: Iterable[str]) -> np.ndarray:
         """The part of a source's variance that is left in a mean over these facets."""
-        return 1.0 / math.prod(map(self.count, sorted(facets)), start=np.ones(self.rows))
+        term = frozenset(facets)
+        if self.layout.grouping is not None and term.isdisjoint(self.planned):
+            return np.full(self.rows, self.layout.concentration(self.objects, term))
+        return 1.0 / math.prod(map(self.count, sorted(term)), start=np.ones(self.rows))
 
 
 def _whole_if_possible(values: np.ndarray) -> np.ndarray:

@@ -83,7 +83,7 @@ def reliability(
         within=within,
     )
     chosen = scores.select(fit, outcome, weights, scale)
-    parts = [_rows(score, protocol, uncertainty) for score in chosen]
+    parts = [_rows(score, protocol.on(score.layout), uncertainty) for score in chosen]
     frame, single = (pd.concat(frames) for frames in zip(*parts, strict=True))
     frame = frame.sort_index(kind="stable").reset_index(drop=True)
     return Reliability(fit, protocol, chosen, uncertainty, frame, single.reset_index(drop=True))

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gtjax.declare import latent
 from gtjax.declare.design import Names, as_names
 from gtjax.errors import DesignError, is_number, proportion, quote, require_choice
 from gtjax.results.decomposition import Decomposition
+from gtjax.results.layout import Layout
 from gtjax.results.study import Study
 from gtjax.runtime import compiled, padded_size
-from gtjax_kernels import coefficients
+from gtjax_kernels import coefficients, linalg
 from gtjax_kernels.coefficients import Answer
 
 _study = compiled(coefficients.study, "level")
@@ -40,20 +42,27 @@ class Score:
 
     outcome: str
     kind: str
+    scale: str
     decomposition: Decomposition
-    weights: np.ndarray
+    forms: np.ndarray  # Take a packed covariance between outcomes to this score's own.
+    layout: Layout  # Of the rows that have this score.
 
     @property
     def labels(self) -> dict[str, str]:
-        return {"outcome": self.outcome, "kind": self.kind, "scale": self.decomposition.scale}
+        return {"outcome": self.outcome, "kind": self.kind, "scale": self.scale}
 
     @property
     def components(self) -> np.ndarray:
-        return self.decomposition.measure(self.weights, draw=False).components
+        """Variances by source. For a categorical outcome, those of one class's utility on average."""
+        matrices = linalg.unpack(self.decomposition.measure(self.forms, draw=False).components)
+        size = matrices.shape[-1]
+        if size == 1:
+            return matrices[:, 0, 0]
+        return np.tensordot(matrices, np.linalg.inv(np.eye(size) + 1.0)) / size
 
     def coefficients(self, weights: np.ndarray, uncertainty: Uncertainty) -> Answer:
         """G and Phi for each allocation's source weights."""
-        measure = self.decomposition.measure(self.weights, draw=uncertainty.interval == "pivotal")
+        measure = self.decomposition.measure(self.forms, draw=uncertainty.interval == "pivotal")
         rows = len(weights)
         size = 4 if rows <= 4 else -(-padded_size(rows) // coefficients.CHUNK) * coefficients.CHUNK
         padded = np.concatenate([weights, np.repeat(weights[-1:], size - rows, axis=0)])
@@ -76,20 +85,29 @@ def select(
 ) -> tuple[Score, ...]:
     """The outcomes asked for, then any composite."""
     require_choice(scale, (None, "observed", "latent"), "scale")
-    if scale == "latent":
-        raise DesignError("Gaussian scores have no latent scale. Leave scale= out.")
     chosen = as_names(outcome, "outcome") or study.outcomes
     for name in chosen:
         require_choice(name, [*study.outcomes, *["composite"] * (weights is not None)], "outcome")
-    decomposition, units = study.decomposition, np.eye(len(study.outcomes))
+    decomposition, spans = study.decomposition, latent.spans(study.families)
+    units = np.eye(len(decomposition.dimensions))
+
+    def score(name: str, kind: str, members: np.ndarray, directions: np.ndarray) -> Score:
+        own = "latent" if any(study.families[m].is_discrete for m in members) else "observed"
+        layout = study.layout.having(members)
+        return Score(name, kind, own, decomposition, linalg.congruence(directions), layout)
+
     scores = [
-        Score(name, "outcome", decomposition, units[study.outcomes.index(name)])
-        for name in chosen
-        if name in study.outcomes
+        score(name, "outcome", np.array([index]), units[spans[index]])
+        for index, name in enumerate(study.outcomes)
+        if name in chosen
     ]
     if weights is not None:
-        scores.append(Score("composite", "composite", decomposition, _weights(study, weights)))
-    return tuple(scores)
+        vector = _weights(study, weights)
+        direction = vector @ units[[span[0] for span in spans]]
+        scores.append(score("composite", "composite", np.flatnonzero(vector), direction[None]))
+    if not (found := tuple(score for score in scores if scale in (None, score.scale))):
+        raise DesignError(f"These outcomes have no {scale} scale. Leave scale= out.")
+    return found
 
 
 def _weights(study: Study, weights: Any) -> np.ndarray:
@@ -104,6 +122,10 @@ def _weights(study: Study, weights: Any) -> np.ndarray:
         )
     for name in weights:
         require_choice(name, study.outcomes, "outcome in weights=")
+        if study.families[study.outcomes.index(name)].name == "categorical" and weights[name]:
+            raise DesignError(
+                f"{quote(name)} is categorical, so it has no score to weight. Leave it out."
+            )
     vector = np.array([weights.get(name, 0.0) for name in study.outcomes], dtype=float)
     if not (vector.any() and np.all(np.abs(vector) < 1e50)):
         raise DesignError("weights must be finite, and at least one must not be zero.")

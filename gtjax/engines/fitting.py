@@ -6,12 +6,17 @@ from typing import Any
 from gtjax.declare.control import Control
 from gtjax.declare.design import Design, Names
 from gtjax.declare.family import FamilyLike
-from gtjax.engines import strata
+from gtjax.engines import blocks, moments, strata
 from gtjax.engines.problem import Problem
-from gtjax.errors import DataError, DesignError, quote, require_choice
-from gtjax.panel import identifiability
+from gtjax.errors import DesignError, quote, require_choice
+from gtjax.panel import gaps, identifiability
 from gtjax.panel.panel import build
 from gtjax.results.fit import Fit
+
+MAX_BLOCK_SOURCES = 128
+
+_FOR_SCORES = ("reml", "ml", "anova")
+_FOR_LABELS = ("laplace",)
 
 
 def fit(
@@ -58,17 +63,30 @@ def fit(
     if not isinstance(control, Control):
         raise DesignError(f"control takes a gt.Control(...); got {quote(control)}.")
     estimator = estimator.lower() if isinstance(estimator, str) else estimator
-    require_choice(estimator, ("auto", "reml", "ml", "anova"), "estimator")
+    require_choice(estimator, ("auto", *_FOR_SCORES, *_FOR_LABELS), "estimator")
     panel = build(data, outcomes, design, family)
-    identifiability.require_identified(panel)
-    if not panel.is_complete:
-        cells = panel.grouping.grid_cells * panel.replicates
-        raise DataError(
-            f"The panel is incomplete: {cells - len(panel.values):,} of {cells:,} cells are missing."
+    labelled = any(family.is_discrete for family in panel.families)
+    suitable = _FOR_LABELS if labelled else _FOR_SCORES
+    estimator = suitable[0] if estimator == "auto" else estimator
+    if estimator not in suitable:
+        raise DesignError(
+            f"The estimator {estimator!r} does not suit {'labels' if labelled else 'Gaussian scores'}. "
+            f"Use {' or '.join(map(repr, suitable))}, or change family."
         )
-    estimator = "reml" if estimator == "auto" else estimator
+    by_strata = panel.is_complete and not labelled
+    if not by_strata and len(panel.terms) > MAX_BLOCK_SOURCES:
+        raise DesignError(
+            f"This design has {len(panel.terms):,} sources; for labels or an incomplete panel the "
+            f"limit is {MAX_BLOCK_SOURCES}. Lower item_interactions, or list sources with random=."
+        )
+    identifiability.require_identified(panel)
     problem = Problem.of(panel, estimator, covariance, residual, control)
-    found = strata.estimate(problem)
+    if by_strata:
+        found = strata.estimate(problem)
+    elif estimator == "anova":
+        found = moments.unbalanced_anova(problem)
+    else:
+        found = blocks.estimate(problem)
     return Fit(
         outcomes=panel.outcomes,
         families=panel.families,
@@ -80,8 +98,9 @@ def fit(
         nobs=len(panel.values),
         n_parameters=problem.free_parameters + (estimator != "reml") * len(found.coef),
         diagnostics=found.diagnostics,
-        notes=found.notes,
+        notes=(*gaps.notes(panel), *panel.notes, *found.notes),
         singular=found.singular,
         raw=found.raw,
+        predictor=found.predictor if control.keep_data else None,
         panel=panel if control.keep_data else None,
     )

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from gtjax.declare import latent
 from gtjax.declare.control import Control
+from gtjax.declare.family import Family
 from gtjax.errors import DesignError, plural, require_choice
 from gtjax.panel.panel import Panel
 from gtjax.results import matrices
@@ -43,9 +45,16 @@ class Problem:
         residual: str | None,
         control: Control,
     ) -> "Problem":
-        layout, dimensions = Layout.of(panel), panel.outcomes
+        layout, dimensions = Layout.of(panel), latent.all_dimensions(panel.outcomes, panel.families)
         _require_size(len(layout.terms), len(dimensions), control)
         structures = _structures(layout, covariance, residual)
+        gaussian, residual_index = latent.gaussian_dimensions(panel.families), len(structures) - 1
+        if residual is not None and not gaussian.any():
+            raise DesignError("The link fixes the residual of labels. Leave residual= out.")
+        if "exchangeable" in structures and all(f.name != "categorical" for f in panel.families):
+            raise DesignError(
+                '"exchangeable" is for the classes of a categorical outcome. Use "diagonal".'
+            )
         fixed = matrices.by_source(
             control.fixed_covariances or {}, layout, dimensions, "fixed_covariances"
         )
@@ -54,12 +63,26 @@ class Problem:
         held = np.zeros((len(structures), len(dimensions), len(dimensions)))
         for index, matrix in fixed.items():
             structures[index], held[index] = "fixed", matrix
-        projectors = {name: _projector(name, len(dimensions)) for name in set(structures)}
-        cone = Cone(np.stack([projectors[name] for name in structures]), linalg.pack(held))
+        noise = latent.link_noise(panel.families)
+        if residual_index in fixed and not np.allclose(held[-1][~gaussian], noise[~gaussian]):
+            raise DesignError(
+                "The link fixes the residual of labels. Leave it out of fixed_covariances."
+            )
+        held[-1][~gaussian] = noise[~gaussian]
+        if not gaussian.any():
+            structures[-1] = "fixed"
+        everywhere = np.ones(len(dimensions), dtype=bool)
+        projectors = {
+            name: _projector(name, everywhere, panel.families) for name in set(structures)
+        }
+        free = [
+            *map(projectors.get, structures[:-1]),
+            _projector(structures[-1], gaussian, panel.families),
+        ]
+        cone = Cone(np.array(free), linalg.pack(held))
         starts = matrices.by_source(control.start or {}, layout, dimensions, "start")
         for what, given in (("start", starts), ("fixed_covariances", fixed)):
-            noise = given.get(len(structures) - 1)
-            if noise is not None and np.linalg.eigvalsh(noise)[0] <= 0:
+            if residual_index in given and np.linalg.eigvalsh(given[residual_index])[0] <= 0:
                 raise DesignError(f"The residual in {what} must be above zero (positive definite).")
         return cls(panel, layout, estimator, dimensions, tuple(structures), cone, starts, control)
 
@@ -87,6 +110,7 @@ class Estimate(NamedTuple):
     singular: np.ndarray
     raw: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    predictor: np.ndarray | None = None  # Of each row, at the mode of the random effects.
 
 
 def _require_size(sources: int, dimension: int, control: Control) -> None:
@@ -115,7 +139,7 @@ def _structures(
     by_name = covariance if isinstance(covariance, Mapping) else {}
     default = "unstructured" if isinstance(covariance, Mapping) else covariance
     for structure in (default, *by_name.values()):
-        require_choice(structure, ("unstructured", "diagonal"), "covariance")
+        require_choice(structure, ("unstructured", "diagonal", "exchangeable"), "covariance")
     residual = "unstructured" if residual is None else residual
     require_choice(residual, ("unstructured", "diagonal", "pooled"), "residual")
     structures = [default] * (len(layout.terms) - 1) + [residual]
@@ -127,11 +151,28 @@ def _structures(
     return structures
 
 
-def _projector(structure: str, dimension: int) -> np.ndarray:
-    identity = linalg.pack(np.eye(dimension))
-    return {
-        "unstructured": np.eye(len(identity)),
-        "diagonal": np.diag(identity),
-        "pooled": np.outer(identity, identity) / dimension,
-        "fixed": np.zeros((len(identity), len(identity))),
+def _projector(structure: str, among: np.ndarray, families: tuple[Family, ...]) -> np.ndarray:
+    """Projects a packed covariance onto a structure among some of its dimensions."""
+    identity = linalg.pack(np.diag(among.astype(float)))
+    if structure == "unstructured":
+        return np.diag(linalg.pack(np.outer(among, among).astype(float)) > 0).astype(float)
+    if structure == "diagonal":
+        return np.diag(identity)
+    spanning = {
+        "pooled": identity[None],
+        "exchangeable": linalg.pack(np.array(latent.exchangeable(families))),
+        "fixed": np.zeros((0, len(identity))),
     }[structure]
+    return spanning.T @ (spanning / np.sum(spanning**2, axis=1, keepdims=True))
+
+
+def zero_residual_note(problem: Problem) -> str:
+    """What a residual of zero means."""
+    cause = "Repeats are identical (is a cache serving them?)"
+    if not problem.layout.replicated:
+        cause = "The sources explain every rating exactly"
+    where = " for an outcome or a combination of outcomes" * (len(problem.dimensions) > 1)
+    return (
+        f"{cause}, so the residual is zero{where}. The likelihood then has no maximum: the "
+        "estimates are its limit, and the deviance compares only fits of these same data."
+    )

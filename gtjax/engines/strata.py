@@ -9,10 +9,11 @@ import pandas as pd
 from gtjax.declare.design import REPLICATES
 from gtjax.declare.formula import Term
 from gtjax.engines import verdict
-from gtjax.engines.problem import Estimate, Problem, require_memory
+from gtjax.engines.moments import anova_estimate
+from gtjax.engines.problem import Estimate, Problem, require_memory, zero_residual_note
 from gtjax.errors import DataError, DesignError, listing
 from gtjax.panel.panel import Panel
-from gtjax.results.decomposition import Decomposition, Pivot
+from gtjax.results.decomposition import Decomposition, Pivot, transform_vcov
 from gtjax.results.diagnostics import Diagnostics
 from gtjax.runtime import compiled
 from gtjax_kernels import linalg
@@ -89,31 +90,9 @@ def estimate(problem: Problem) -> Estimate:
     pivot = Pivot(mean_squares[1:], plan.df[1:], plan.loadings[1:], offset)
     coef = pd.Series(means, index=list(panel.outcomes), name="coef")
     if problem.estimator == "anova":
-        return _anova(problem, plan, mean_squares, pivot, coef)
+        linear = plan.moments(np.eye(len(plan.df)))[:, 1:]
+        return anova_estimate(problem, "strata", unbiased, linear, pivot)
     return _likelihood(problem, plan, mean_squares, pivot, coef)
-
-
-def truncate(raw: np.ndarray) -> np.ndarray:
-    """Zero each negative variance, with its covariances. The rest stay unbiased, as in mGENOVA."""
-    kept = np.linalg.diagonal(raw) > 0
-    return np.where(kept[:, :, None] & kept[:, None, :], raw, 0.0)
-
-
-def _anova(
-    problem: Problem, plan: Plan, mean_squares: np.ndarray, pivot: Pivot, coef: pd.Series
-) -> Estimate:
-    raw = linalg.unpack(problem.restrict(plan.moments(mean_squares)))
-    # A mean square is Wishart, with covariance 2 (M x M) / df, and the estimates are linear in it.
-    linear = plan.moments(np.eye(len(plan.df)))
-    spread = 2 * linalg.congruence(linalg.unpack(mean_squares)) / plan.df[:, None, None]
-    entries, free = range(mean_squares.shape[1]), problem.cone.free
-    vcov = np.array([[(linear * spread[:, e, f]) @ linear.T for f in entries] for e in entries])
-    vcov = np.einsum("tae,eftu,ubf->taub", free, vcov, free, optimize=True)
-    decomposition = Decomposition(
-        "observed", problem.dimensions, truncate(raw), vcov.reshape(pivot.offset.size, -1), pivot
-    )
-    diagnostics = Diagnostics("strata", verdict.not_assessed())
-    return Estimate(decomposition, coef, math.nan, diagnostics, np.zeros(len(raw), bool), raw)
 
 
 def _likelihood(
@@ -158,33 +137,12 @@ def _likelihood(
         covariances = np.where(negligible[:, :, None] | negligible[:, None, :], 0.0, covariances)
     vcov = transform_vcov(np.asarray(optimum.curvature.vcov), back, len(start))
     return Estimate(
-        Decomposition("observed", problem.dimensions, covariances, vcov, pivot),
+        Decomposition(problem.dimensions, covariances, vcov, pivot),
         coef,
         float(optimum.deviance),
         Diagnostics("strata", checks, attempts),
         problem.singular(np.asarray(optimum.curvature.ranks)),
         notes=(zero_residual_note(problem),) if vanishes else (),
-    )
-
-
-def zero_residual_note(problem: Problem) -> str:
-    """What a residual of zero means."""
-    cause = "Repeats are identical (is a cache serving them?)"
-    if not problem.layout.replicated:
-        cause = "The sources explain every rating exactly"
-    where = " for an outcome or a combination of outcomes" * (len(problem.dimensions) > 1)
-    return (
-        f"{cause}, so the residual is zero{where}. The likelihood then has no maximum: the "
-        "estimates are its limit, and the deviance compares only fits of these same data."
-    )
-
-
-def transform_vcov(vcov: np.ndarray, change: np.ndarray, sources: int) -> np.ndarray:
-    """The covariance of packed matrices after the same linear change to each."""
-    size = sources * change.shape[1]
-    blocks = vcov[:size, :size].reshape(sources, change.shape[1], sources, -1) @ change.T
-    return (change @ blocks.reshape(sources, change.shape[1], -1)).reshape(
-        sources * len(change), -1
     )
 
 

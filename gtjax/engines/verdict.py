@@ -7,8 +7,12 @@ import numpy as np
 
 from gtjax.declare.control import Control
 from gtjax.results.diagnostics import Attempt, Check
-from gtjax_kernels import linalg
+from gtjax_kernels import laplace, linalg
 from gtjax_kernels.search import Optimum
+
+# Past this, labels are a step function of the effects and the likelihood is flat.
+MAX_LATENT_VARIANCE = 1e4
+DOUBTFUL_VARIANCE = 100.0
 
 _DOUBTFUL_RESTARTS = 2
 _SADDLE = -1e-6
@@ -37,8 +41,32 @@ def _local_checks(optimum: Optimum, control: Control) -> tuple[Check, ...]:
     )
 
 
+def latent_checks(mode_error: float, largest: float) -> tuple[Check, ...]:
+    """The further checks of a Laplace fit."""
+    settled, bounded = mode_error <= laplace.MODE_TOLERANCE, largest <= MAX_LATENT_VARIANCE
+    return (
+        Check(
+            "mode",
+            settled,
+            mode_error,
+            laplace.MODE_TOLERANCE,
+            "last Newton step of the random effects",
+        ),
+        Check(
+            "latent variance",
+            bounded,
+            largest,
+            MAX_LATENT_VARIANCE,
+            "the largest; it runs off when a source predicts the labels perfectly",
+        ),
+    )
+
+
 def best_attempt(
-    attempt: Callable[[int], Optimum], method: str, control: Control
+    attempt: Callable[[int], Optimum],
+    method: str,
+    control: Control,
+    doubtful: Callable[[Optimum], bool] = lambda optimum: False,
 ) -> tuple[Optimum, tuple[Check, ...], tuple[Attempt, ...]]:
     """Run `attempt(0)`, and further attempts if they are asked for or it is in doubt."""
 
@@ -48,7 +76,7 @@ def best_attempt(
     optima = [attempt(0)]
     restarts = control.restarts
     if restarts is None:
-        restarts = 0 if sound(optima[0]) else _DOUBTFUL_RESTARTS
+        restarts = int(doubtful(optima[0])) if sound(optima[0]) else _DOUBTFUL_RESTARTS
     optima += [attempt(index + 1) for index in range(restarts)]
 
     deviances = np.nan_to_num([float(optimum.deviance) for optimum in optima], nan=np.inf)

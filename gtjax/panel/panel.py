@@ -1,5 +1,6 @@
 """The panel: ratings checked against a design and coded for the engines."""
 
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from gtjax.declare.design import REPLICATES, RESIDUAL, Design, Names, as_names
 from gtjax.declare.family import Family, FamilyLike, by_outcome
 from gtjax.declare.formula import Term
 from gtjax.errors import DataError, DesignError, listing, plural, quote
+from gtjax.panel import labels
 from gtjax.panel import outcomes as outcome_columns
 from gtjax.panel.grouping import Codes, Grouping
 from gtjax.tables import frames
@@ -43,8 +45,9 @@ class Panel:
     replicates: int
     rows: Codes
     ids: Mapping[str, Ids]
+    notes: tuple[str, ...]
 
-    @property
+    @functools.cached_property
     def is_complete(self) -> bool:
         """Whether every cell of the grid holds the same number of full rows."""
         full = self.grouping.grid_cells * self.replicates
@@ -104,13 +107,17 @@ def build(data: Any, outcomes: Names | None, design: Design, family: FamilyLike)
     def describe(row: int) -> str:
         return f"row {row + 1:,} ({_describe(ids, row, design.columns)})"
 
-    families = by_outcome(family, names)
+    families, notes = list(by_outcome(family, names)), []
     values = np.empty((len(columns[names[0]]), len(names)))
-    for index, name in enumerate(names):
-        values[:, index] = outcome_columns.gaussian_scores(
-            name, columns[name], families[index], describe
-        )
-        outcome_columns.require_variation(name, values[:, index], columns[name])
+    for index, (name, own) in enumerate(zip(names, families, strict=True)):
+        if own.is_discrete:
+            values[:, index], families[index], remarks = labels.label_codes(
+                name, columns[name], own, describe
+            )
+            notes += remarks
+        else:
+            values[:, index] = outcome_columns.gaussian_scores(name, columns[name], own, describe)
+            outcome_columns.require_variation(name, values[:, index], columns[name])
 
     rated = ~np.isnan(values).all(axis=1)
     for column, coded in ids.items():
@@ -123,7 +130,9 @@ def build(data: Any, outcomes: Names | None, design: Design, family: FamilyLike)
     grouping = Grouping.of(design, {c: (ids[c].codes[keep], len(ids[c].labels)) for c in ids})
     rows_per_cell = np.bincount(grouping.groups(design.columns)[0])
     replicates, rows = int(rows_per_cell.max()), np.flatnonzero(rated)
-    panel = Panel(design, names, families, values[keep], grouping, replicates, rows, ids)
+    panel = Panel(
+        design, names, tuple(families), values[keep], grouping, replicates, rows, ids, tuple(notes)
+    )
     if replicates > design.replicates:
         raise _too_many_rows(panel, rows_per_cell)
     return panel
@@ -141,23 +150,23 @@ def _describe(ids: Mapping[str, Ids], row: int, columns: Iterable[str]) -> str:
 def _code_ids(name: str, column: pd.Series) -> Ids:
     """Sorted codes, so that nothing depends on the order of the rows."""
     try:
-        codes, labels = pd.factorize(column, sort=True)
+        codes, names = pd.factorize(column, sort=True)
     except TypeError:
         raise DataError(
             f"{quote(name)} should hold one plain label in each row, but has values such as "
             f"{quote(column.iloc[0])}. Convert it to text."
         ) from None
-    labels = pd.Index(np.asarray(labels))
-    if not pd.api.types.is_numeric_dtype(labels):
-        folded = labels.astype(str).str.strip().str.casefold()
+    names = pd.Index(np.asarray(names))
+    if not pd.api.types.is_numeric_dtype(names):
+        folded = names.astype(str).str.strip().str.casefold()
         codes = np.where(np.append(folded == "", False)[codes], -1, codes)
         if (twins := folded.duplicated(keep=False) & (folded != "")).any():
-            alike = labels[folded == folded[twins][0]]
+            alike = names[folded == folded[twins][0]]
             raise DataError(
                 f"{quote(name)} has ids that differ only in case, space or type: {listing(alike)}. "
                 "If they are the same, spell them alike; if not, give them distinct names."
             )
-    return Ids(codes.astype(np.int32), labels)
+    return Ids(codes.astype(np.int32), names)
 
 
 def _too_many_rows(panel: Panel, rows_per_cell: np.ndarray) -> DataError:

@@ -11,42 +11,49 @@ from jaxtyping import Float
 from gtjax_kernels import coefficients, linalg
 
 DRAWS = 1024
+_FEWEST_DF = 0.5
 
 
 class Measure(NamedTuple):
-    """The variance components of one score: an outcome or a composite."""
+    """The components of one score: variances, or packed matrices for a categorical outcome."""
 
-    components: Float[np.ndarray, " source"]
-    vcov: Float[np.ndarray, "source source"]
-    draws: Float[np.ndarray, "source draw"] | None
+    components: Float[np.ndarray, "source entry"]
+    vcov: Float[np.ndarray, "parameter parameter"]
+    draws: Float[np.ndarray, "source entry draw"] | None
 
 
 @dataclass(frozen=True, eq=False)
 class Pivot:
     """Independent scaled chi-square mean squares, from which components can be drawn.
 
-    `offset` moves the draws onto any structure that the model imposes between outcomes.
+    `offset` moves the draws onto any structure that the model imposes. Where the strata are not
+    `exact`, their degrees of freedom are lowered to match the estimates' sampling variance.
     """
 
     mean_squares: Float[np.ndarray, "stratum entry"]
     df: Float[np.ndarray, " stratum"]
     loadings: Float[np.ndarray, "stratum source"]
     offset: Float[np.ndarray, "source entry"]
+    exact: bool = True
 
-    def draws(self, form: np.ndarray, components: np.ndarray) -> np.ndarray:
-        """Draws of the components of the score whose variance is `form @ pack(covariance)`."""
-        mean_squares = np.maximum(self.mean_squares @ form, 0.0)
-        expected = self.loadings @ components
+    def draws(self, forms: np.ndarray, components: np.ndarray, vcov: np.ndarray) -> np.ndarray:
+        """Draws of a score's components, which are `forms` times the packed covariances."""
+        size = linalg.packed_dimension(len(forms))
+        mean_squares, df = self.mean_squares @ forms.T, self.df * size
+        if size == 1:
+            mean_squares = np.maximum(mean_squares, 0.0)
+        if not self.exact:
+            relative = linalg.pack(np.linalg.pinv(linalg.unpack(mean_squares))) / size
+            slopes = (self.loadings[:, :, None] * relative[:, None, :]).reshape(len(df), -1)
+            variance = np.sum((slopes @ vcov) * slopes, axis=1)
+            df = np.clip(2.0 / np.maximum(variance, 1e-12), _FEWEST_DF, df)
+        expected = self.loadings @ components[:, 0]
         expected = np.maximum(expected, 1e-12 * expected.max() + 1e-300)
         # The strata with fewest degrees of freedom matter most, so they get the best sequences.
-        columns = np.argsort(np.argsort(self.df, kind="stable"))
-        chi_square = np.stack(
-            [_chi_square(float(df), int(c)) for df, c in zip(self.df, columns, strict=True)]
-        )
-        draws = coefficients.pivotal_draws(
-            mean_squares, expected, self.df, self.loadings, chi_square
-        )
-        return draws + (self.offset @ form)[:, None]
+        columns = np.argsort(np.argsort(self.df, kind="stable")).tolist()
+        chi_square = np.stack(list(map(_chi_square, df.tolist(), columns)))
+        draws = coefficients.pivotal_draws(mean_squares, expected, df, self.loadings, chi_square)
+        return draws + (self.offset @ forms.T)[:, :, None]
 
 
 @functools.lru_cache(maxsize=8192)
@@ -70,7 +77,6 @@ class Decomposition:
     `vcov` is the sampling covariance of the packed `covariances`; a model has none, and no pivot.
     """
 
-    scale: str
     dimensions: tuple[str, ...]
     covariances: Float[np.ndarray, "source dim dim"]
     vcov: Float[np.ndarray, "parameter parameter"] | None = None
@@ -79,12 +85,22 @@ class Decomposition:
     def __post_init__(self) -> None:
         self.covariances.setflags(write=False)
 
-    def measure(self, weights: Float[np.ndarray, " dim"], draw: bool = True) -> Measure:
-        """The components of a weighted sum of the dimensions."""
-        form, sources = linalg.pack(np.outer(weights, weights)), len(self.covariances)
-        components = np.maximum(linalg.pack(self.covariances) @ form, 0.0)
+    def measure(self, forms: Float[np.ndarray, "own entry"], draw: bool = True) -> Measure:
+        """The components of the score whose packed covariance is `forms` times the outcomes'."""
+        components = linalg.pack(self.covariances) @ forms.T
+        if len(forms) == 1:
+            components = np.maximum(components, 0.0)
         if self.vcov is None:
-            return Measure(components, np.full((sources, sources), np.nan), None)
-        vcov = form @ (self.vcov.reshape(sources, len(form), sources, len(form)) @ form)
-        drawn = self.pivot.draws(form, components) if draw and self.pivot else None
+            return Measure(components, np.full((components.size,) * 2, np.nan), None)
+        vcov = transform_vcov(self.vcov, forms, len(components))
+        drawn = self.pivot.draws(forms, components, vcov) if draw and self.pivot else None
         return Measure(components, vcov, drawn)
+
+
+def transform_vcov(vcov: np.ndarray, change: np.ndarray, sources: int) -> np.ndarray:
+    """The covariance of packed matrices after the same linear change to each."""
+    size = sources * change.shape[1]
+    blocks = vcov[:size, :size].reshape(sources, change.shape[1], sources, -1) @ change.T
+    return (change @ blocks.reshape(sources, change.shape[1], -1)).reshape(
+        sources * len(change), -1
+    )

@@ -15,7 +15,7 @@ from gtjax.results.study import Study
 from gtjax.views.table import Table
 from gtjax_kernels import linalg
 
-_ESTIMATOR_NAMES = {"reml": "REML", "ml": "ML", "anova": "ANOVA"}
+_ESTIMATOR_NAMES = {"reml": "REML", "ml": "ML", "anova": "ANOVA", "laplace": "Laplace"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +46,7 @@ class Fit(Study):
     notes: tuple[str, ...]
     singular: np.ndarray
     raw: np.ndarray | None
+    predictor: np.ndarray | None
     panel: Panel | None
 
     @property

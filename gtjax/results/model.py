@@ -76,7 +76,7 @@ class Model(Study):
         covariances = np.stack([given[index] for index in range(len(given))])
         if not np.linalg.diagonal(covariances).sum(axis=0).all():
             raise DesignError("Every variance of an outcome is zero. Give at least one above zero.")
-        decomposition = Decomposition("observed", names, covariances)
+        decomposition = Decomposition(names, covariances)
         super().__init__(names, families, layout, decomposition, _means(coef, names))
 
     def _tables(self) -> list[Table]:

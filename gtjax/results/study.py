@@ -15,6 +15,7 @@ from gtjax.results.decomposition import Decomposition
 from gtjax.results.layout import Layout
 from gtjax.views import plots, table
 from gtjax.views.table import Result, Table
+from gtjax_kernels import linalg
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -88,11 +89,12 @@ class Study(Result):
     def _components(self) -> pd.DataFrame:
         frames = []
         for index, dimension in enumerate(self.decomposition.dimensions):
-            unit = np.eye(len(self.decomposition.dimensions))[index]
-            variance, vcov, draws = self.decomposition.measure(unit)
+            unit = np.eye(len(self.decomposition.dimensions))[[index]]
+            components, vcov, draws = self.decomposition.measure(linalg.congruence(unit))
+            variance = components[:, 0]
             lower = upper = np.full(len(variance), np.nan)
             if draws is not None:
-                lower, upper = np.quantile(draws, [0.025, 0.975], axis=1, method="hazen")
+                lower, upper = np.quantile(draws[:, 0], [0.025, 0.975], axis=1, method="hazen")
             se = np.sqrt(np.maximum(np.diag(vcov), 0.0))
             columns = {
                 "source": self.sources,

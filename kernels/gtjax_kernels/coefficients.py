@@ -1,5 +1,6 @@
 """G and Phi as functions of the variance components, with their standard errors and intervals."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -23,19 +24,38 @@ class Answer(NamedTuple):
     upper: Float[Array, "*batch"]
 
 
+def canonical_forms(
+    components: Float[Array, "source entry"], weights: Float[Array, "3 source"]
+) -> Float[Array, "2 dim entry"]:
+    """The directions in which universe and error covariances are both diagonal, for G and for Phi.
+
+    A score of several dimensions (a categorical outcome) is as reliable as these are on average:
+    the mean eigenvalue of inv(U + E) U, whatever the reference class. Holding the directions
+    fixed changes neither that mean nor its first derivatives.
+    """
+    sums = linalg.unpack(jnp.cumsum(weights @ jax.lax.stop_gradient(components), axis=0))
+    values, vectors = linalg.eigh(sums[1:])
+    whitening = vectors * jax.lax.rsqrt(values)[:, None, :]
+    directions = (whitening @ linalg.eigh(whitening.mT @ sums[:1] @ whitening)[1]).mT
+    return linalg.pack(directions[..., :, None] * directions[..., None, :])
+
+
 def coefficients(
-    components: Float[Array, "source *draw"], weights: Float[Array, "3 source"]
+    components: Float[Array, "source entry *draw"],
+    weights: Float[Array, "3 source"],
+    forms: Float[Array, "2 dim entry"] | None = None,
 ) -> Float[Array, "2 *draw"]:
-    """G and Phi.
+    """G and Phi. `forms`, from `canonical_forms`, is for a score of several dimensions.
 
     The rows of `weights` sum the components into universe variance, relative error, and the
     further error in an absolute score. Flooring those sums, and not each component, is what keeps
     intervals honest when drawn components are negative.
     """
-    sums = weights @ components
+    sums = jnp.tensordot(weights, components, axes=1)
+    sums = sums[:, None] if forms is None else jnp.einsum("cke,pe...->pck...", forms, sums)
     universe, relative, further = jnp.where(sums > 0, sums, 0.0)
-    totals = jnp.stack([universe + relative, universe + relative + further])
-    return universe[None] / jnp.where(totals > 0, totals, 1.0)
+    totals = universe + relative + jnp.stack([jnp.zeros_like(further[0]), further[-1]])
+    return jnp.mean(universe / jnp.where(totals > 0, totals, 1.0), axis=1)
 
 
 def chi_square_quantiles(
@@ -52,24 +72,27 @@ def chi_square_quantiles(
 
 
 def pivotal_draws(
-    mean_squares: Float[Any, " stratum"],
+    mean_squares: Float[Any, "stratum entry"],
     expected: Float[Any, " stratum"],
     df: Float[Any, " stratum"],
     loadings: Float[Any, "stratum source"],
     chi_square: Float[Any, "stratum draw"],
-) -> Float[Any, "source draw"]:
+) -> Float[Any, "source entry draw"]:
     """Generalized pivotal draws of one score's components (Weerahandi, 1993).
 
     Each stratum's variance is its sum of squares over a chi-square. Where there are more strata
     than sources they are combined by generalized least squares, at the fitted `expected`.
     """
     xp = linalg.namespace(mean_squares)
-    variances = (df * mean_squares)[:, None] / chi_square
+    variances = mean_squares[:, :, None] * (df[:, None] / chi_square)[:, None, :]
+    flat = variances.reshape(len(df), -1)
     if loadings.shape[0] == loadings.shape[1]:
-        return xp.linalg.solve(loadings, variances)
-    precision = (xp.sqrt(df) / expected)[:, None]
-    scales = xp.linalg.norm(precision * loadings, axis=0)[None, :]
-    return xp.linalg.pinv(precision * loadings / scales) @ (precision * variances) / scales.T
+        solved = xp.linalg.solve(loadings, flat)
+    else:
+        precision = (xp.sqrt(df) / expected)[:, None]
+        scales = xp.linalg.norm(precision * loadings, axis=0)[None, :]
+        solved = xp.linalg.pinv(precision * loadings / scales) @ (precision * flat) / scales.T
+    return solved.reshape(-1, *variances.shape[1:])
 
 
 def _lower_quantile(draws: Float[Array, "k draw"], probability: float) -> Float[Array, " k"]:
@@ -83,9 +106,9 @@ def _lower_quantile(draws: Float[Array, "k draw"], probability: float) -> Float[
 
 def answer(
     function: Callable[[Array], Array],
-    components: Float[Array, " source"],
-    vcov: Float[Array, "source source"],
-    draws: Float[Array, "source draw"] | None,
+    components: Float[Array, "source entry"],
+    vcov: Float[Array, "parameter parameter"],
+    draws: Float[Array, "source entry draw"] | None,
     level: float,
 ) -> Answer:
     """Attach uncertainty to any function of the components with values between 0 and 1.
@@ -93,7 +116,8 @@ def answer(
     Standard errors are its Jacobian against `vcov`. Limits are quantiles of its values over
     `draws`, widened to hold the estimate; without draws they are Wald limits on the logit.
     """
-    estimate, jacobian = function(components), jax.jacrev(function)(components)
+    estimate = function(components)
+    jacobian = jax.jacrev(function)(components).reshape(len(estimate), -1)
     se = jnp.sqrt(jnp.maximum(jnp.sum((jacobian @ vcov) * jacobian, axis=-1), 0.0))
     se = jnp.where(estimate > 0, se, jnp.nan)
     tail = (1.0 - level) / 2.0
@@ -109,14 +133,16 @@ def answer(
 
 def study(
     weights: Float[Array, "allocation 3 source"],
-    components: Float[Array, " source"],
-    vcov: Float[Array, "source source"],
-    draws: Float[Array, "source draw"] | None,
+    components: Float[Array, "source entry"],
+    vcov: Float[Array, "parameter parameter"],
+    draws: Float[Array, "source entry draw"] | None,
     level: float,
 ) -> Answer:
     """G and Phi for every allocation of a grid, each field shaped (allocation, 2)."""
 
     def one(row: Float[Array, "3 source"]) -> Answer:
-        return answer(lambda values: coefficients(values, row), components, vcov, draws, level)
+        forms = canonical_forms(components, row) if components.shape[1] > 1 else None
+        function = functools.partial(coefficients, weights=row, forms=forms)
+        return answer(function, components, vcov, draws, level)
 
     return jax.lax.map(one, weights, batch_size=CHUNK)

@@ -156,9 +156,10 @@ class Curvature(NamedTuple):
 
 
 def curvature(
-    cone: Cone, point: Point, gradient: Point, hessian: Matrix, scales: Point
+    cone: Cone, point: Point, gradient: Point, hessian: Matrix, information: Matrix
 ) -> Curvature:
     """Invert a deviance's Hessian along the face of the cone on which its optimum lies."""
+    scales = cone.scales(information)
     here = face(cone, point / scales, gradient * scales)
     outer = jnp.outer(scales, scales)
     values, vectors = linalg.eigh(here.reduce(hessian * outer))

@@ -1,5 +1,6 @@
 """Small-matrix algebra shared by the kernels."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -20,6 +21,11 @@ def namespace(array: Any) -> Any:
     a trace.
     """
     return array.__array_namespace__()
+
+
+def static() -> Any:
+    """Mark a field of a registered dataclass as part of its structure, not an array."""
+    return dataclasses.field(metadata={"static": True})
 
 
 @functools.cache
@@ -114,3 +120,15 @@ def invert_definite(matrices: Float[Array, "*batch n n"]) -> Inverse:
         factor, _identity_like(matrices), left_side=True, lower=True
     )
     return half.mT @ half, 2.0 * jnp.sum(jnp.log(jnp.linalg.diagonal(factor)), axis=-1)
+
+
+@_differentiable_by_products
+def invert(matrices: Float[Array, "*batch n n"]) -> Inverse:
+    """Inverses and log-determinants of matrices whose determinants are positive."""
+    factors, _, permutation = jax.lax.linalg.lu(matrices)
+    permuted = (
+        permutation[..., None] == jnp.arange(matrices.shape[-1])[(None,) * permutation.ndim]
+    ).astype(float)
+    solve = functools.partial(jax.lax.linalg.triangular_solve, factors, left_side=True)
+    inverse = solve(solve(permuted, lower=True, unit_diagonal=True), lower=False)
+    return inverse, jnp.sum(jnp.log(jnp.abs(jnp.linalg.diagonal(factors))), axis=-1)

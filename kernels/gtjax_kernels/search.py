@@ -21,6 +21,7 @@ _SECANT_PAIRS = 24
 _MOST_REJECTIONS = 24
 # A deviance is a long sum, so its last few digits are noise.
 _NOISE = 1e-12
+_HIDDEN = 1e-4
 
 
 class Evaluation(NamedTuple):
@@ -90,14 +91,24 @@ def begin(start: Point, method: Method) -> Search:
 
 def advance(search: Search, evaluation: Evaluation, cone: Cone, method: Method) -> Search:
     """Keep the trial point if it is no worse, and propose another."""
-    allowance = _NOISE * (1.0 + jnp.abs(evaluation.value))
-    kept = jnp.isfinite(evaluation.value) & (evaluation.value <= search.best.value + allowance)
-    point, best = _choose(kept, (search.trial, evaluation), (search.point, search.best))
-    scales = cone.scales(best.information)
+    scales = cone.scales(evaluation.information)
+    distance = stationarity(cone, search.trial, evaluation.gradient, scales)
+    # Where rounding hides a gain in value, a gain in stationarity still shows it.
+    allowance = jnp.where(
+        distance < search.stationarity, _HIDDEN, _NOISE * jnp.abs(evaluation.value)
+    )
+    kept = jnp.isfinite(evaluation.value + distance) & (
+        evaluation.value <= search.best.value + allowance
+    )
+    point, best, distance, scales = _choose(
+        kept,
+        (search.trial, evaluation, distance, scales),
+        (search.point, search.best, search.stationarity, cone.scales(search.best.information)),
+    )
     moved = search._replace(
         point=point,
         best=best,
-        stationarity=stationarity(cone, point, best.gradient, scales),
+        stationarity=distance,
         rejections=jnp.where(kept, jnp.maximum(search.rejections - 1, 0), search.rejections + 1.5),
         evaluations=search.evaluations + 1,
     )

@@ -103,9 +103,7 @@ def fit(
     point = search.settle(ended, cone, method)
     best = ended.best if method == "newton" else evaluate(point, exact=True)
     assert best.hessian is not None
-    second_order = curvature(
-        cone, point, best.gradient, best.hessian, cone.scales(best.information)
-    )
+    second_order = curvature(cone, point, best.gradient, best.hessian, best.information)
     return search.Optimum(
         point, best.value, ended.stationarity, ended.evaluations - 1, second_order
     )

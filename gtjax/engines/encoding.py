@@ -1,0 +1,140 @@
+"""A panel's ratings as the arrays of `gtjax_kernels.sites`, and its parameters back as labels."""
+
+import statistics
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gtjax.declare import latent
+from gtjax.declare.family import Family
+from gtjax.panel.grouping import Codes, combine, first_rows
+from gtjax.panel.panel import Panel
+from gtjax.runtime import padded_size
+from gtjax_kernels import sites
+
+
+def gap_spans(families: tuple[Family, ...]) -> list[np.ndarray]:
+    """Each outcome's positions among the gaps between thresholds."""
+    sizes = [len(latent.levels(f)) - 2 if f.name == "ordinal" else 0 for f in families]
+    return np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+
+
+def spacing(gaps: int) -> np.ndarray:
+    """Thresholds as sums of gaps, centred so that the offset and the gaps hardly correlate."""
+    running = np.tri(gaps + 1, gaps, -1)
+    return running - running.mean(axis=0)
+
+
+def ratings(families: tuple[Family, ...], values: np.ndarray, slots: Codes) -> sites.Ratings:
+    """Rows with their slots. Identical labels in one slot collapse to a weight."""
+    weight = np.ones(len(slots))
+    if np.bincount(slots).max() > 1:
+        columns = (pd.factorize(column, use_na_sentinel=False) for column in values.T)
+        parts = [(slots, int(slots.max()) + 1), *((codes, len(seen)) for codes, seen in columns)]
+        distinct, count = combine(parts, len(slots))
+        weight, rows = np.bincount(distinct).astype(float), first_rows(distinct, count)
+        values, slots = values[rows], slots[rows]
+    padding = (0, padded_size(len(slots)) - len(slots))
+    values, slots = np.pad(values, (padding, (0, 0)), "edge"), np.pad(slots, padding, "edge")
+
+    spans, groups = latent.spans(families), list[sites.Scores | sites.Ordered | sites.Classes]()
+    for link in ("identity", "probit", "logit"):
+        if own := [index for index, family in enumerate(families) if family.link == link]:
+            dimensions = tuple(int(spans[index][0]) for index in own)
+            if link == "identity":
+                groups.append(_scores(dimensions, values[:, own]))
+            else:
+                groups.append(_ordered(dimensions, link, families, own, values[:, own]))
+    for family, span, column in zip(families, spans, values.T, strict=True):
+        if family.name == "categorical":
+            chosen = column[:, None] == np.array(latent.class_order(family))
+            groups.append(sites.Classes(tuple(span.tolist()), chosen.astype(float)))
+    return sites.Ratings(slots.astype(np.int32), np.pad(weight, padding), tuple(groups))
+
+
+def _scores(dimensions: tuple[int, ...], values: np.ndarray) -> sites.Scores:
+    present = ~np.isnan(values)
+    pattern, count = combine(((column, 2) for column in present.T), len(values))
+    patterns = np.pad(
+        present[first_rows(pattern, count)], ((0, padded_size(count) - count), (0, 0))
+    )
+    return sites.Scores(
+        dimensions, np.nan_to_num(values), pattern.astype(np.int32), patterns.astype(float)
+    )
+
+
+def _ordered(
+    dimensions: tuple[int, ...],
+    link: str,
+    families: tuple[Family, ...],
+    own: list[int],
+    values: np.ndarray,
+) -> sites.Ordered:
+    gaps = gap_spans(families)
+    sizes = np.array([len(gaps[index]) + 3 for index in own])
+    starts, anchors = np.cumsum(sizes) - sizes, np.zeros(sizes.sum())
+    anchors[starts], anchors[starts + sizes - 1] = -sites.FAR, sites.FAR
+    spacings = np.zeros((sizes.sum(), sum(map(len, gaps))))
+    for index, start, size in zip(own, starts, sizes, strict=True):
+        spacings[start + 1 : start + size - 1, gaps[index]] = spacing(size - 3)
+    lower = starts + np.where(np.isnan(values), 0, values)
+    upper = starts + np.where(np.isnan(values), sizes - 1, values + 1)
+    return sites.Ordered(
+        dimensions, link, lower.astype(np.int32), upper.astype(np.int32), anchors, spacings
+    )
+
+
+class Units(NamedTuple):
+    """The centre and spread that standardise each Gaussian dimension; 0 and 1 for the others."""
+
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def of(cls, panel: Panel, pooled: bool) -> "Units":
+        gaussian = latent.gaussian_dimensions(panel.families)
+        scores = panel.values[:, [not family.is_discrete for family in panel.families]]
+        centre, variance = np.zeros(len(gaussian)), np.ones(len(gaussian))
+        centre[gaussian], variance[gaussian] = np.nanmean(scores, axis=0), np.nanvar(scores, axis=0)
+        if pooled:
+            variance[gaussian] = variance[gaussian].mean()
+        return cls(centre, np.sqrt(variance))
+
+    def standardise(self, panel: Panel) -> np.ndarray:
+        first = [span[0] for span in latent.spans(panel.families)]
+        return (panel.values - self.centre[first]) / self.spread[first]
+
+
+def label_counts(column: np.ndarray) -> np.ndarray:
+    """How often each level occurs."""
+    return np.bincount(column[~np.isnan(column)].astype(int))
+
+
+def normal_thresholds(column: np.ndarray) -> np.ndarray:
+    """Where a standard normal score would give these labels' frequencies."""
+    counts = label_counts(column)
+    return np.array(
+        [statistics.NormalDist().inv_cdf(p) for p in np.cumsum(counts)[:-1] / counts.sum()]
+    )
+
+
+def location_parameters(families: tuple[Family, ...], coef: list[np.ndarray]) -> np.ndarray:
+    """Each outcome's means, intercepts or thresholds as offsets and log gaps."""
+    ordinal = [family.name == "ordinal" for family in families]
+    offsets = [-own.mean(keepdims=True) if o else own for own, o in zip(coef, ordinal, strict=True)]
+    gaps = [np.log(np.diff(own)) for own, o in zip(coef, ordinal, strict=True) if o]
+    return np.concatenate([*offsets, *gaps])
+
+
+def coef(panel: Panel, offsets: np.ndarray, log_gaps: np.ndarray) -> pd.Series:
+    """The inverse of `location_parameters`, with names."""
+    families, named = panel.families, {}
+    for outcome, family, span, gaps in zip(
+        panel.outcomes, families, latent.spans(families), gap_spans(families), strict=True
+    ):
+        values = offsets[span]
+        if family.name == "ordinal":
+            values = spacing(len(gaps)) @ np.exp(log_gaps[gaps]) - values
+        named |= dict(zip(latent.coef_names(outcome, family), values, strict=True))
+    return pd.Series(named, name="coef")

@@ -1,0 +1,223 @@
+"""The marginal likelihood by Laplace's method, which is exact for Gaussian scores.
+
+At the mode f of the random effects, with slope a = inv(K) f and precision W there,
+
+    deviance = -2 loglik(f) + a'f + logdet(I + K W).
+
+The mode moves with the parameters, and only the last term feels that to first order. Derivatives
+follow it by the implicit function theorem; no iteration is differentiated.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from gtjax_kernels import blocks, linalg, sites, strata
+from gtjax_kernels.blocks import Factors, Plan, Slots
+from gtjax_kernels.cone import Matrix, Point
+from gtjax_kernels.search import Evaluation
+from gtjax_kernels.sites import Parameters, Ratings
+
+MODE_TOLERANCE = 1e-8
+_MODE_STEPS = 150
+
+
+class Likelihood(NamedTuple):
+    """Ratings and their elimination, with a balanced design of about the same size."""
+
+    plan: Plan
+    ratings: Ratings
+    restricted: Float[Any, ""]  # One for REML, which only Gaussian scores have.
+    df: Float[Any, " stratum"]
+    loadings: Float[Any, "stratum source"]
+    gap_counts: Float[Any, " gap"]  # About the number of ratings that inform each gap.
+
+
+class Mode(NamedTuple):
+    """The most likely latent predictor of each slot."""
+
+    predictor: Slots
+    mean: Float[Array, " dim"]
+    error: Float[Array, ""]  # The size of the last Newton step.
+    noise: Float[Array, "dim dim"]  # The residual covariance of an equally informative score.
+
+
+def parameters(likelihood: Likelihood, point: Point) -> Parameters:
+    """Unpack a point: covariances, then offsets and log gaps. A Gaussian mean is eliminated."""
+    sources, ratings = likelihood.loadings.shape[1], likelihood.ratings
+    dimension = sum(len(group.dimensions) for group in ratings.groups)
+    size = sources * dimension * (dimension + 1) // 2
+    covariances, rest = linalg.unpack(point[:size].reshape(sources, -1)), point[size:]
+    if ratings.gaussian:
+        return Parameters(covariances, jnp.zeros(dimension), rest)
+    return Parameters(covariances, rest[:dimension], rest[dimension:])
+
+
+def _times(precisions: blocks.Precisions, values: Slots) -> Slots:
+    return jnp.sum(precisions * values[:, None, :], axis=-1)
+
+
+class _Climb(NamedTuple):
+    """A point on the way to the mode, and the step that is being tried from it."""
+
+    effects: Slots
+    slope: Slots  # inv(K) times the effects, carried along because K may be singular.
+    objective: Float[Array, ""]
+    step: Slots
+    slope_step: Slots
+    length: Float[Array, ""]
+    error: Float[Array, ""]
+    factors: Factors
+    precision: blocks.Precisions  # The one that was factorised.
+    stale: Array
+    count: Array
+
+
+def find_mode(
+    likelihood: Likelihood, values: Parameters, guess: Slots
+) -> tuple[Slots, Array, Array]:
+    """Newton's method from a guess, halving any step that does not climb.
+
+    A factorisation costs many solves, so it is kept for as long as steps shrink fast. Returns
+    the effects, the mean and the size of the last step.
+    """
+    plan, ratings, zero = likelihood.plan, likelihood.ratings, jnp.zeros_like(guess)
+
+    def factorise(precision: blocks.Precisions) -> Factors:
+        return blocks.factorise(plan, values.covariances, precision)[1]
+
+    if ratings.gaussian:
+        site = sites.expand(ratings, values, zero)
+        return *blocks.solve_with_mean(plan, factorise(site.precision), site.slope), jnp.zeros(())
+
+    def climb(state: _Climb) -> _Climb:
+        effects = state.effects + state.length * state.step
+        slope = state.slope + state.length * state.slope_step
+        site = sites.expand(ratings, values, effects)
+        objective = 0.5 * jnp.vdot(slope, effects) - site.loglik
+        # The guess has no slope under this K, so its objective is unknown and its step is trusted.
+        objective = jnp.where(state.count == 0, jnp.inf, objective)
+        better = objective <= state.objective + 1e-11 * jnp.abs(state.objective)
+        factors, precision = jax.lax.cond(
+            state.stale & better,
+            lambda: (factorise(site.precision), site.precision),
+            lambda: (state.factors, state.precision),
+        )
+        linear = site.slope + _times(precision, effects)
+        target = blocks.solve(plan, factors, linear)
+        step, slope_step = target - effects, linear - _times(precision, target) - slope
+        error = jnp.max(jnp.abs(step[ratings.slot]))
+        slow = (error > 0.3 * state.error) | (error > 0.5)
+        moved = (effects, slope, objective, step, slope_step, 1.0, error)
+        halved = (*state[:5], 0.5 * state.length, state.error)
+        kept = (jnp.where(better, new, old) for new, old in zip(moved, halved, strict=True))
+        return _Climb(*kept, factors, precision, slow | ~better, state.count + 1)
+
+    def unsettled(state: _Climb) -> Array:
+        return (state.error > MODE_TOLERANCE) & (state.count < _MODE_STEPS)
+
+    precision = zero[:, :, None] * zero[:, None, :]
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(factorise, precision))
+    infinity, one = jnp.asarray(jnp.inf, float), jnp.ones(())
+    first = _Climb(
+        guess,
+        zero,
+        infinity,
+        zero,
+        zero,
+        one,
+        infinity,
+        nothing,
+        precision,
+        jnp.asarray(True),
+        jnp.asarray(0),
+    )
+    last = jax.lax.while_loop(unsettled, climb, first)
+    return last.effects + last.step, values.offsets, last.error
+
+
+def _at_mode(likelihood: Likelihood, point: Point, effects: Slots) -> tuple[Point, Any]:
+    """The deviance's total gradient, given the mode; also its value, the site and the factors."""
+    plan, ratings = likelihood.plan, likelihood.ratings
+
+    def expand(point: Point, effects: Slots) -> sites.Site:
+        return sites.expand(ratings, parameters(likelihood, point), effects)
+
+    def volume(point: Point, precision: blocks.Precisions) -> tuple[Array, Factors]:
+        covariances = parameters(likelihood, point).covariances
+        (logdet, mean_logdet), factors = blocks.factorise(plan, covariances, precision)
+        return logdet + likelihood.restricted * mean_logdet, factors
+
+    site, pull_back = jax.vjp(expand, point, effects)
+    (logdet, factors), (direct, marginals) = jax.value_and_grad(volume, (0, 1), has_aux=True)(
+        point, site.precision
+    )
+    # The mode moves by (I - C W) dK a + C da, where C is the posterior covariance. With v the
+    # log-determinant's gradient in the mode, one solve for C v serves every parameter.
+    response = partner = jnp.zeros_like(effects)
+    if not ratings.gaussian:
+        sensitivity = pull_back(sites.Site(jnp.zeros(()), response, marginals))[1]
+        response = blocks.solve(plan, factors, sensitivity)
+        partner = sensitivity - _times(site.precision, response)
+    through_sites = pull_back(sites.Site(-2.0 * jnp.ones(()), response, marginals))[0]
+    both = jnp.concatenate([site.slope, partner - site.slope], axis=1)
+    left, right = jnp.split(blocks.level_sums(plan, both), 2, axis=1)
+    through_prior = (plan.owners @ linalg.pack(left[:, :, None] * right[:, None, :])).ravel()
+    gradient = direct + through_sites + jnp.pad(through_prior, (0, len(point) - len(through_prior)))
+    value = -2.0 * site.loglik + jnp.vdot(site.slope, effects) + logdet
+    return gradient, (value, site, factors)
+
+
+def evaluate(likelihood: Likelihood, point: Point, guess: Slots) -> tuple[Evaluation, Mode]:
+    """The deviance and its exact gradient; infinite where the mode was not found."""
+    values = parameters(likelihood, point)
+    effects, mean, error = find_mode(likelihood, values, guess - values.offsets[None])
+    gradient, (value, site, _) = _at_mode(likelihood, point, effects)
+    noise = linalg.invert(site.precision.sum(axis=0) / likelihood.ratings.weight.sum())[0]
+    value = jnp.where(error <= MODE_TOLERANCE, value, jnp.inf)
+    evaluation = Evaluation(value, gradient, _information(likelihood, values, noise))
+    return evaluation, Mode(effects + values.offsets[None], mean, error, noise)
+
+
+def _information(likelihood: Likelihood, values: Parameters, noise: Array) -> Matrix:
+    """The information in a balanced Gaussian panel like this one: a cheap metric for the search."""
+    covariances = linalg.pack(values.covariances.at[-1].set(noise))
+    metric = strata.information(covariances, likelihood.df, likelihood.loadings)
+    if likelihood.ratings.gaussian:
+        return metric
+    of_mean = linalg.invert(linalg.unpack(likelihood.loadings[0] @ covariances))[0]
+    offsets = 2.0 * likelihood.ratings.weight.sum() * of_mean
+    return jax.scipy.linalg.block_diag(metric, offsets, jnp.diag(2.0 * likelihood.gap_counts))
+
+
+def hessian_products(
+    likelihood: Likelihood,
+    point: Point,
+    predictor: Slots,
+    directions: Float[Array, "direction parameter"],
+    count: ArrayLike,
+) -> Float[Array, "direction parameter"]:
+    """The exact Hessian times the first `count` directions, given the mode at `point`."""
+    plan, effects = likelihood.plan, predictor - parameters(likelihood, point).offsets[None]
+    _, change_gradient, (_, site, factors) = jax.linearize(
+        lambda point, effects: _at_mode(likelihood, point, effects), point, effects, has_aux=True
+    )
+    _, change_slope = jax.linearize(
+        lambda point: (
+            sites.expand(likelihood.ratings, parameters(likelihood, point), effects).slope
+        ),
+        point,
+    )
+    sums = blocks.level_sums(plan, site.slope)
+
+    def product(index: Array, products: Array) -> Array:
+        direction = directions[index]
+        changes = parameters(likelihood, direction).covariances[:-1]
+        pushed = _times(jnp.tensordot(plan.owners, changes, (0, 0)), sums)[plan.effects].sum(axis=0)
+        linear = change_slope(direction) - _times(site.precision, pushed)
+        moved = pushed + blocks.solve(plan, factors, linear)
+        return products.at[index].set(change_gradient(direction, moved))
+
+    return jax.lax.fori_loop(0, count, product, jnp.zeros_like(directions))
