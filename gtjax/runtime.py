@@ -11,14 +11,25 @@ from typing import Any
 import jax
 
 _PATIENCE = 2.0
+# On arrays below this size, optimising the machine code takes longer than it ever saves.
+_SMALL = 30_000
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 
 def compiled(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
-    """Jit a kernel so that it runs in 64-bit mode whatever the user's setting, NumPy out."""
-    jitted = jax.jit(function, static_argnames=static)
+    """Jit a kernel so that it runs in 64-bit mode whatever the user's setting, NumPy out.
+
+    Unoptimised code compiles in about 60% of the time and runs at half the speed. By default the
+    size of the arguments decides; a caller that knows better passes `optimise`.
+    """
+    optimised = jax.jit(function, static_argnames=static)
+    quick = jax.jit(function, static_argnames=static, compiler_options=_UNOPTIMISED)
 
     @functools.wraps(function)
-    def run(*arguments: Any, **keywords: Any) -> Any:
+    def run(*arguments: Any, optimise: bool | None = None, **keywords: Any) -> Any:
+        if optimise is None:
+            optimise = max(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(arguments)) > _SMALL
+        jitted = optimised if optimise else quick
         with jax.enable_x64():
             return jax.device_get(jitted(*arguments, **keywords))
 

@@ -40,7 +40,8 @@ HATE_SPEECH = dict(
 def machine() -> str:
     """The hardware and versions that a figure was measured on."""
     device = jax.devices()[0].device_kind
-    return f"{os.cpu_count()} cores ({platform.machine()}, {device}), Python {platform.python_version()}, JAX {jax.__version__}"
+    versions = f"Python {platform.python_version()}, JAX {jax.__version__}"
+    return f"{os.cpu_count()} cores ({platform.machine()}, {device}), {versions}"
 
 
 def print_row(row: Mapping[str, Any], header: bool = False) -> None:

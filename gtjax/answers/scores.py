@@ -67,7 +67,8 @@ class Score:
         size = 4 if rows <= 4 else -(-padded_size(rows) // coefficients.CHUNK) * coefficients.CHUNK
         padded = np.concatenate([weights, np.repeat(weights[-1:], size - rows, axis=0)])
         estimate, se, lower, upper = (
-            field[:rows] for field in _study(padded, *measure, level=uncertainty.level)
+            field[:rows]
+            for field in _study(padded, *measure, level=uncertainty.level, optimise=rows > 500)
         )
         if uncertainty.interval is None or self.decomposition.vcov is None:
             lower = upper = np.full_like(estimate, np.nan)

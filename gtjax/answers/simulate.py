@@ -8,7 +8,9 @@ import pandas as pd
 
 from gtjax.answers import grid
 from gtjax.answers.protocol import Protocol
+from gtjax.declare import latent
 from gtjax.declare.design import REPLICATES
+from gtjax.declare.family import Family
 from gtjax.errors import DesignError, listing, plural, quote, whole_number
 from gtjax.panel.grouping import combine
 from gtjax.results.study import Study, require_study
@@ -44,20 +46,50 @@ def simulate(fit: Study, *, n_items: int, counts: Any = None, seed: int) -> pd.D
     codes = _rows(fit, whole_number(n_items, "n_items"), counts)
     rows = len(codes[REPLICATES])
     values = np.zeros((rows, len(fit.decomposition.dimensions)))
-    for term, covariance in zip(fit.layout.terms, fit.decomposition.covariances, strict=True):
-        parts = ((codes[c], int(codes[c].max()) + 1) for c in codes if c in term)
-        level, levels = combine(parts, rows)
+    covariances = fit.decomposition.covariances.copy()
+    covariances[-1] -= latent.link_noise(fit.families)
+    for term, covariance in zip(fit.layout.terms, covariances, strict=True):
+        level, levels = combine(
+            ((codes[c], int(codes[c].max()) + 1) for c in codes if c in term), rows
+        )
         values += (random.standard_normal((levels, len(covariance))) @ _root(covariance).T)[level]
     table = {column: codes[column] + 1 for column in fit.design.columns}
     if codes[REPLICATES].any():
         table.setdefault("replicate", codes[REPLICATES] + 1)
-    table.update(zip(fit.outcomes, (values + fit.coef.to_numpy()).T, strict=True))
-    return pd.DataFrame(table)
+    parts = zip(fit.outcomes, fit.families, latent.spans(fit.families), strict=True)
+    ratings = {
+        outcome: _ratings(
+            family, values[:, span], fit.coef[latent.coef_names(outcome, family)].to_numpy(), random
+        )
+        for outcome, family, span in parts
+    }
+    return pd.DataFrame(table | ratings)
+
+
+def _ratings(
+    family: Family, effects: np.ndarray, coef: np.ndarray, random: np.random.Generator
+) -> Any:
+    """Scores, or labels by adding the link's noise to the latent effects."""
+    if not family.is_discrete:
+        return effects[:, 0] + coef
+    if family.name == "categorical":
+        utilities = np.pad(effects + coef, ((0, 0), (1, 0)))
+        chosen = np.argmax(utilities + random.gumbel(size=utilities.shape), axis=1)
+        codes = np.array(latent.class_order(family))[chosen]
+    else:
+        noise = random.normal if family.link == "probit" else random.logistic
+        codes = np.searchsorted(
+            latent.thresholds(family, coef), effects[:, 0] + noise(size=len(effects))
+        )
+    levels = pd.Index(latent.levels(family))
+    if pd.api.types.is_numeric_dtype(levels):
+        return levels.to_numpy()[codes]
+    return pd.Categorical.from_codes(codes, levels, ordered=family.name != "categorical")
 
 
 def _root(covariance: np.ndarray) -> np.ndarray:
     """A factor that exists for singular matrices too, whatever the outcomes' units."""
-    sd = np.sqrt(np.diag(covariance))
+    sd = np.sqrt(np.maximum(np.diag(covariance), 0.0))
     safe = np.where(sd > 0, sd, 1.0)
     values, vectors = np.linalg.eigh(covariance / np.outer(safe, safe))
     return sd[:, None] * (vectors * np.sqrt(np.where(values > 1e-12, values, 0.0))) @ vectors.T

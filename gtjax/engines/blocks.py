@@ -23,9 +23,9 @@ from gtjax_kernels.search import Optimum
 
 # Hessian columns in one call are sized to take about this many bytes' worth of work.
 _WORK_PER_CALL = 4e9
+_WORTH_OPTIMISING = 3e9
 
 _evaluate = compiled(laplace.evaluate)
-_hessian_products = compiled(laplace.hessian_products)
 _begin = compiled(search.begin, "method")
 _advance = compiled(search.advance, "method")
 _settle = compiled(search.settle, "method")
@@ -79,6 +79,14 @@ class Objective:
     def no_effects(self) -> np.ndarray:
         return np.zeros((self.tiling.plan.effects.shape[1], len(self.units.spread)))
 
+    def evaluate(self, point: Any, guess: Any, directions: np.ndarray | None = None) -> Any:
+        """`laplace.evaluate`, always on the same shapes."""
+        padded = np.zeros((len(point), len(point)))
+        count = 0 if directions is None else len(directions)
+        padded[:count] = 0.0 if directions is None else directions
+        optimise = self.tiling.bytes * len(point) > _WORTH_OPTIMISING
+        return _evaluate(self.likelihood, point, guess, padded, count, optimise=optimise)
+
     def hessian(self, point: np.ndarray, predictor: np.ndarray, bar: Progress) -> np.ndarray:
         """The exact Hessian in the directions that are free, a few columns at a time."""
         free = np.ones(len(point), dtype=bool)
@@ -88,9 +96,7 @@ class Objective:
         columns = []
         for start in range(0, len(directions), width):
             chunk = directions[start : start + width]
-            padded = np.pad(chunk, ((0, width - len(chunk)), (0, 0)))
-            products = _hessian_products(self.likelihood, point, predictor, padded, len(chunk))
-            columns.append(products[: len(chunk)])
+            columns.append(self.evaluate(point, predictor, chunk)[2][: len(chunk)])
             bar.show(
                 f"standard errors, {start + len(chunk)} of {len(directions)}",
                 (start + len(chunk)) / len(directions),
@@ -112,7 +118,7 @@ def _minimise(
         state.point, objective
     ):
         trial = state.trial
-        evaluation, found = _evaluate(objective.likelihood, trial, mode.predictor)
+        evaluation, found, _ = objective.evaluate(trial, mode.predictor)
         if method == "newton":
             evaluation = evaluation._replace(hessian=objective.hessian(trial, found.predictor, bar))
         state = _advance(state, evaluation, cone, method=method)
@@ -126,7 +132,7 @@ def _minimise(
     point, best = state.point, state.best
     if method == "lbfgs":
         point = _settle(state, cone, method=method)
-        best, mode = _evaluate(objective.likelihood, point, mode.predictor)
+        best, mode, _ = objective.evaluate(point, mode.predictor)
     hessian = (
         objective.hessian(point, mode.predictor, bar) if best.hessian is None else best.hessian
     )
@@ -194,8 +200,8 @@ def estimate(problem: Problem) -> Estimate:
     pivot = Pivot(loadings @ working, df, loadings, packed - working, exact=False)
 
     units, rest = objective.units, point[start.size :]
-    predictor = np.asarray(mode.predictor)[objective.tiling.slots] * units.spread + units.centre
     offsets = np.asarray(mode.mean)
+    row_effects = (np.asarray(mode.predictor)[objective.tiling.slots] - offsets) * units.spread
     return Estimate(
         Decomposition(problem.dimensions, linalg.unpack(packed), vcov, pivot),
         encoding.coef(problem.panel, offsets * units.spread + units.centre, rest[len(gaussian) :]),
@@ -203,5 +209,5 @@ def estimate(problem: Problem) -> Estimate:
         Diagnostics("blocks", checks, attempts),
         problem.singular(ranks),
         notes=(zero_residual_note(problem),) if vanishes else (),
-        predictor=predictor,
+        row_effects=row_effects,
     )

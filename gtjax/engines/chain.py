@@ -16,7 +16,7 @@ from gtjax.panel.grouping import Grouping
 EVERYTHING: Term = frozenset()
 
 # Each level adds to compile time, so it has to save this much to be worth having.
-_LEVEL = 1e5
+_LEVEL = 4e5
 _FLOP = 0.03
 
 

@@ -50,7 +50,7 @@ def ratings(families: tuple[Family, ...], values: np.ndarray, slots: Codes) -> s
         if family.name == "categorical":
             chosen = column[:, None] == np.array(latent.class_order(family))
             groups.append(sites.Classes(tuple(span.tolist()), chosen.astype(float)))
-    return sites.Ratings(slots.astype(np.int32), np.pad(weight, padding), tuple(groups))
+    return sites.Ratings(slots.astype(np.uint32), np.pad(weight, padding), tuple(groups))
 
 
 def _scores(dimensions: tuple[int, ...], values: np.ndarray) -> sites.Scores:
@@ -60,7 +60,7 @@ def _scores(dimensions: tuple[int, ...], values: np.ndarray) -> sites.Scores:
         present[first_rows(pattern, count)], ((0, padded_size(count) - count), (0, 0))
     )
     return sites.Scores(
-        dimensions, np.nan_to_num(values), pattern.astype(np.int32), patterns.astype(float)
+        dimensions, np.nan_to_num(values), pattern.astype(np.uint32), patterns.astype(float)
     )
 
 
@@ -81,7 +81,7 @@ def _ordered(
     lower = starts + np.where(np.isnan(values), 0, values)
     upper = starts + np.where(np.isnan(values), sizes - 1, values + 1)
     return sites.Ordered(
-        dimensions, link, lower.astype(np.int32), upper.astype(np.int32), anchors, spacings
+        dimensions, link, lower.astype(np.uint32), upper.astype(np.uint32), anchors, spacings
     )
 
 

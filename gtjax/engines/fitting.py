@@ -101,6 +101,6 @@ def fit(
         notes=(*gaps.notes(panel), *panel.notes, *found.notes),
         singular=found.singular,
         raw=found.raw,
-        predictor=found.predictor if control.keep_data else None,
+        row_effects=found.row_effects if control.keep_data else None,
         panel=panel if control.keep_data else None,
     )

@@ -56,7 +56,11 @@ class Problem:
                 '"exchangeable" is for the classes of a categorical outcome. Use "diagonal".'
             )
         fixed = matrices.by_source(
-            control.fixed_covariances or {}, layout, dimensions, "fixed_covariances"
+            control.fixed_covariances or {},
+            layout,
+            panel.outcomes,
+            panel.families,
+            "fixed_covariances",
         )
         if fixed and estimator == "anova":
             raise DesignError('"anova" cannot hold covariances fixed. Use estimator="reml".')
@@ -80,7 +84,9 @@ class Problem:
             _projector(structures[-1], gaussian, panel.families),
         ]
         cone = Cone(np.array(free), linalg.pack(held))
-        starts = matrices.by_source(control.start or {}, layout, dimensions, "start")
+        starts = matrices.by_source(
+            control.start or {}, layout, panel.outcomes, panel.families, "start"
+        )
         for what, given in (("start", starts), ("fixed_covariances", fixed)):
             if residual_index in given and np.linalg.eigvalsh(given[residual_index])[0] <= 0:
                 raise DesignError(f"The residual in {what} must be above zero (positive definite).")
@@ -110,7 +116,7 @@ class Estimate(NamedTuple):
     singular: np.ndarray
     raw: np.ndarray | None = None
     notes: tuple[str, ...] = ()
-    predictor: np.ndarray | None = None  # Of each row, at the mode of the random effects.
+    row_effects: np.ndarray | None = None  # The sum of each row's random effects, at their mode.
 
 
 def _require_size(sources: int, dimension: int, control: Control) -> None:

@@ -1,5 +1,6 @@
 """Laying a chain out as the arrays of `gtjax_kernels.blocks`."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -56,7 +57,7 @@ def lay_out(
     tiles, slot_of_cell = builder.tiles()
 
     sizes = [padded_size(cells.levels(source)) for source in sources]
-    effects = np.zeros((len(sources), sum(part.size for part in tiles)), dtype=np.int32)
+    effects = np.zeros((len(sources), sum(part.size for part in tiles)), dtype=np.uint32)
     for index, source in enumerate(sources):
         effects[index, slot_of_cell] = sum(sizes[:index]) + cells.groups(source)[0]
     owners = np.repeat(np.eye(len(sources)), sizes, axis=1)
@@ -130,8 +131,9 @@ class _Builder:
         for own, source in zip(labels, level.sources, strict=True):
             carrier = next(i for i, term in enumerate(effects.carriers) if source - strip <= term)
             own[block, effects.positions[carrier]] = cells.groups(source - strip)[0]
+        shared = (labels[..., None] == labels[..., None, :]) & (labels[..., None] >= 0)
         return blocks.Prior(
-            np.array(list(map(self.sources.index, level.sources)), np.int32), labels
+            np.array(list(map(self.sources.index, level.sources)), np.uint32), shared
         )
 
     def outer(self, eliminate_mean: bool) -> tuple[blocks.Outer, ...]:
@@ -153,10 +155,14 @@ class _Builder:
                     )
                     for term in above.carriers
                 ]
-                boundary = _boundary((count, effects.count), block, feeders, front, above.positions)
+                boundary = _boundary(
+                    (count, effects.count), block, feeders, front, above.count, above.positions
+                )
             elif eliminate_mean:
                 zero = np.zeros(cells.rows, dtype=int)
-                boundary = _boundary((1, effects.count), block, effects.positions[:1], zero, [zero])
+                boundary = _boundary(
+                    (1, effects.count), block, effects.positions[:1], zero, 1, [zero]
+                )
             prior = self.prior(level, cells, chains.EVERYTHING, effects, block, count)
             stages.append(blocks.Outer(prior, boundary))
         return tuple(stages)
@@ -191,7 +197,7 @@ class _Builder:
 
         # Cells are ordered by ever finer blocks, so that each level's blocks are runs of them.
         nests = [level.block - strip for level in reversed(levels)] + [columns - strip]
-        ranks = [_rank(grid, coarse, fine) for coarse, fine in zip(nests, nests[1:], strict=False)]
+        ranks = [_rank(grid, coarse, fine) for coarse, fine in itertools.pairwise(nests)]
         shape = [int(rank.max()) + 1 for rank in ranks]
         position, width = np.ravel_multi_index(ranks, shape), math.prod(shape)
 
@@ -234,6 +240,7 @@ class _Builder:
                 block,
                 [cell] * len(targets),
                 front,
+                self.fronts[0].count,
                 targets,
                 lambda touched, run=run: self.spend(
                     volume / height / run * touched**2 / 4, self.chain.outer[0].sources
@@ -243,7 +250,7 @@ class _Builder:
                 *(None if array is None else by_tile(array) for array in boundary)
             )
             built.append(
-                blocks.Inner(loadings, prior._replace(labels=by_tile(prior.labels, 1)), boundary)
+                blocks.Inner(loadings, prior._replace(shared=by_tile(prior.shared, 1)), boundary)
             )
         tiles = blocks.Tiles(tuple(built), (len(tile_patterns), height, width))
         return tiles, slots + position[condition]
@@ -254,6 +261,7 @@ def _boundary(
     block: Codes,
     positions: Sequence[Codes],
     front: Codes,
+    front_size: int,
     targets: Sequence[Codes],
     spend: Callable[[int], None] = lambda touched: None,
 ) -> blocks.Boundary:
@@ -269,12 +277,14 @@ def _boundary(
     touched = int(local.max()) + 1
     if len(targets) == 1 and 2 * touched > shape[1]:
         spend(shape[1])
-        return blocks.Boundary(None, fronts, _filled(shape, 0, (block, position), target))
-    spend(touched)
-    loadings = _filled((*shape, touched), 0.0, (blocks_, position, local), 1.0)
-    return blocks.Boundary(
-        loadings, fronts, _filled((shape[0], touched), 0, (blocks_, local), target)
-    )
+        loadings, effect = None, _filled(shape, 0, (block, position), target)
+    else:
+        spend(touched)
+        loadings = _filled((*shape, touched), 0.0, (blocks_, position, local), 1.0)
+        effect = _filled((shape[0], touched), 0, (blocks_, local), target)
+    flat = (fronts * front_size + effect).astype(np.uint32)
+    pair = flat[:, :, None] * np.uint32(front_size) + effect[:, None, :].astype(np.uint32)
+    return blocks.Boundary(loadings, flat, pair)
 
 
 def _tile_height(objects: Codes, width: float) -> int:

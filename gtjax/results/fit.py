@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gtjax.declare import latent
 from gtjax.declare.design import REPLICATES, merge_note
-from gtjax.errors import FitError, plural
+from gtjax.errors import DataError, DesignError, FitError, plural
 from gtjax.panel.panel import Panel
 from gtjax.results.diagnostics import Diagnostics
 from gtjax.results.study import Study
+from gtjax.runtime import compiled
 from gtjax.views.table import Table
-from gtjax_kernels import linalg
+from gtjax_kernels import linalg, sites
+
+_probabilities = compiled(sites.level_probabilities, "link")
 
 _ESTIMATOR_NAMES = {"reml": "REML", "ml": "ML", "anova": "ANOVA", "laplace": "Laplace"}
 
@@ -46,7 +50,7 @@ class Fit(Study):
     notes: tuple[str, ...]
     singular: np.ndarray
     raw: np.ndarray | None
-    predictor: np.ndarray | None
+    row_effects: np.ndarray | None
     panel: Panel | None
 
     @property
@@ -75,6 +79,35 @@ class Fit(Study):
         labels = [source + pair * (len(names) > 1) for source in self.sources for pair in pairs]
         packing = np.tile(linalg.pack(np.ones((len(names), len(names)))), len(self.sources))
         return pd.DataFrame(self.decomposition.vcov / np.outer(packing, packing), labels, labels)
+
+    def probabilities(self) -> pd.DataFrame:
+        """Each rated row's chance of each label, given the most likely effects of its item and facets.
+
+        Rows are indexed by their position in the data. Columns are the labels, or
+        ``outcome[label]`` if several outcomes are labels.
+        """
+        self.require_accepted()
+        labelled = [index for index, family in enumerate(self.families) if family.is_discrete]
+        if not labelled:
+            raise DesignError("Gaussian scores have no labels. Set family to fit labels.")
+        if self.panel is None or self.row_effects is None:
+            raise DataError("This fit did not keep its ratings. Fit again with keep_data=True.")
+        columns = {}
+        for index in labelled:
+            outcome, family = self.outcomes[index], self.families[index]
+            coef = self._coef[latent.coef_names(outcome, family)].to_numpy()
+            effects, levels = (
+                self.row_effects[:, latent.spans(self.families)[index]],
+                latent.levels(family),
+            )
+            if family.name == "categorical":
+                chances = _probabilities(effects + coef, coef, link=family.link)
+                chances = chances[:, np.argsort(latent.class_order(family))]
+            else:
+                chances = _probabilities(effects, latent.thresholds(family, coef), link=family.link)
+            names = levels if len(labelled) == 1 else [f"{outcome}[{level}]" for level in levels]
+            columns |= dict(zip(names, chances.T, strict=True))
+        return pd.DataFrame(columns, index=self.panel.rows)
 
     def require_accepted(self) -> None:
         if not self.accepted:

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gtjax.declare import latent
 from gtjax.declare.design import RESIDUAL
+from gtjax.declare.family import Family
 from gtjax.errors import DesignError, listing, quote, suggestion
 from gtjax.results.layout import Layout
 
@@ -24,19 +26,30 @@ def source_index(name: Any, layout: Layout, what: str) -> int:
 
 
 def by_source(
-    given: Mapping[str, Any], layout: Layout, dimensions: Sequence[str], what: str
+    given: Mapping[str, Any],
+    layout: Layout,
+    outcomes: Sequence[str],
+    families: Sequence[Family],
+    what: str,
 ) -> dict[int, np.ndarray]:
     """Checked matrices by source position. Sources that the layout merges are summed."""
     matrices: dict[int, np.ndarray] = {}
+    dimensions, unit = (
+        latent.all_dimensions(outcomes, families),
+        np.sum(latent.exchangeable(families), axis=0),
+    )
     for name, value in given.items():
         index = source_index(name, layout, what)
         if index in matrices and index < len(layout.terms) - 1:
             raise DesignError(f"{what} gives {quote(layout.sources[index])} twice. Give it once.")
-        matrices[index] = matrices.get(index, 0.0) + _matrix(value, dimensions, f"{what}[{name!r}]")
+        matrices[index] = matrices.get(index, 0.0) + _matrix(
+            value, dimensions, unit, f"{what}[{name!r}]"
+        )
     return matrices
 
 
-def _matrix(value: Any, dimensions: Sequence[str], what: str) -> np.ndarray:
+def _matrix(value: Any, dimensions: Sequence[str], unit: np.ndarray, what: str) -> np.ndarray:
+    """A number stands for that multiple of `unit`: independent outcomes, and classes alike."""
     size = len(dimensions)
     if isinstance(value, pd.DataFrame) and not isinstance(value.columns, pd.RangeIndex):
         if set(value.columns) != set(dimensions) or set(value.index) != set(dimensions):
@@ -46,8 +59,8 @@ def _matrix(value: Any, dimensions: Sequence[str], what: str) -> np.ndarray:
         matrix = np.array(value, dtype=float)
     except (TypeError, ValueError):
         raise DesignError(f"{what} must be a number or a matrix; got {quote(value)}.") from None
-    if matrix.ndim == 0:
-        matrix = np.diag(np.full(size, matrix))
+    if matrix.ndim == 0 and np.isfinite(matrix):
+        matrix = matrix * unit
     if matrix.shape != (size, size) or not np.isfinite(matrix).all():
         raise DesignError(f"{what} must be a finite number or {size} x {size} matrix.")
     sd = np.sqrt(np.abs(np.diag(matrix)))

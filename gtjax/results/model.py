@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gtjax.declare.design import REPLICATES, Design, Names, as_names
-from gtjax.declare.family import FamilyLike, by_outcome
+from gtjax.declare import latent
+from gtjax.declare.design import REPLICATES, RESIDUAL, Design, Names, as_names
+from gtjax.declare.family import Family, FamilyLike, by_outcome
 from gtjax.errors import DesignError, listing, quote, require_choice, whole_number
+from gtjax.panel.labels import settled
 from gtjax.results import matrices
 from gtjax.results.decomposition import Decomposition
 from gtjax.results.layout import Layout
@@ -25,13 +27,14 @@ class Model(Study):
         The design that the components belong to.
     variances
         A variance, or a covariance matrix between outcomes, for every source and for
-        ``"Residual"``.
+        ``"Residual"``. For labels they are on the latent scale, and the link gives the residual.
     counts
         Levels of each facet (per parent if nested), and ``"replicates"``.
     family
         The outcomes' family, or a dict by outcome.
     coef
-        The outcomes' means; zero by default.
+        Means, intercepts or thresholds, or a dict of them by outcome. By default zero, and
+        thresholds one apart.
     outcomes
         The outcomes' names, where neither the matrices, `family` nor `coef` label them.
 
@@ -66,8 +69,13 @@ class Model(Study):
             )
         layout = Layout(design, _counts(design, counts), replicated=design.replicates > 1)
         names = as_names(outcomes, "outcomes") or _outcome_names(variances, family, coef)
-        families = by_outcome(family, names)
-        given = matrices.by_source(variances, layout, names, "variances")
+        coefs = _by_outcome(coef, names, by_outcome(family, names))
+        families = tuple(map(_with_levels, names, by_outcome(family, names), coefs))
+        dimensions, noise = latent.all_dimensions(names, families), latent.link_noise(families)
+        given = matrices.by_source(variances, layout, names, families, "variances")
+        residual = len(layout.terms) - 1
+        if RESIDUAL not in variances and all(own.is_discrete for own in families):
+            given[residual] = given.get(residual, 0.0) + noise
         if absent := [name for index, name in enumerate(layout.sources) if index not in given]:
             raise DesignError(
                 f"variances says nothing of {listing(absent)}. Give every source a variance (0 "
@@ -76,8 +84,13 @@ class Model(Study):
         covariances = np.stack([given[index] for index in range(len(given))])
         if not np.linalg.diagonal(covariances).sum(axis=0).all():
             raise DesignError("Every variance of an outcome is zero. Give at least one above zero.")
-        decomposition = Decomposition(names, covariances)
-        super().__init__(names, families, layout, decomposition, _means(coef, names))
+        if np.any(np.diag(covariances[-1] - noise) < -0.01):
+            raise DesignError(
+                f"The link gives labels a residual variance of {np.diag(noise).max():.4g}, and "
+                f"{RESIDUAL!r} cannot be less. Leave it out of variances."
+            )
+        means = pd.concat(map(_coef, names, families, coefs))
+        super().__init__(names, families, layout, Decomposition(dimensions, covariances), means)
 
     def _tables(self) -> list[Table]:
         return [self._component_table("Model with given components", [])]
@@ -99,24 +112,74 @@ def _counts(design: Design, counts: Mapping[str, int]) -> dict[str, float]:
 
 
 def _outcome_names(variances: Mapping[str, Any], family: FamilyLike, coef: Any) -> tuple[str, ...]:
-    for value in variances.values():
-        if isinstance(value, pd.DataFrame) and not isinstance(value.columns, pd.RangeIndex):
-            return as_names(value.columns, "A covariance matrix's labels")
-    for labelled in (family, coef):
-        if isinstance(labelled, Mapping | pd.Series):
-            return as_names(labelled.keys(), "outcomes")
+    frames = [
+        v
+        for v in variances.values()
+        if isinstance(v, pd.DataFrame) and not isinstance(v.columns, pd.RangeIndex)
+    ]
+    for labelled in (*frames, family, coef):
+        if isinstance(labelled, Mapping | pd.Series | pd.DataFrame):
+            return tuple(dict.fromkeys(map(_owner, as_names(labelled.keys(), "outcomes"))))
+    if by_outcome(family, ["score"])[0].name == "categorical":
+        return ("score",)
     tables = [v for v in variances.values() if isinstance(v, list | tuple) or np.ndim(v)]
     size = max(map(len, tables), default=1)
     return ("score",) if size == 1 else tuple(f"score{index + 1}" for index in range(size))
 
 
-def _means(coef: Any, names: Sequence[str]) -> pd.Series:
+def _by_outcome(coef: Any, names: Sequence[str], families: Sequence[Family]) -> list[Any]:
+    """Each outcome's part of `coef`, which may be keyed by outcome or labelled as a fit's is."""
+    if isinstance(coef, Mapping | pd.Series):
+        parts = [
+            [coef[key] for key in coef.keys() if _owner(key) == name or key == name]
+            for name in names
+        ]
+    elif len(names) == 1 or coef is None or np.isscalar(coef):
+        parts = [coef] * len(names)
+    else:
+        parts = list(coef)
     try:
-        if isinstance(coef, Mapping | pd.Series):
-            coef = [coef[name] for name in names]
-        means = np.broadcast_to(np.asarray(0.0 if coef is None else coef, dtype=float), len(names))
-    except (KeyError, TypeError, ValueError):
-        means = np.array([np.nan])
-    if not np.isfinite(means).all():
-        raise DesignError(f"coef needs a mean for each of {listing(names)}; got {quote(coef)}.")
-    return pd.Series(means, index=list(names), name="coef")
+        arrays = [None if part is None else np.ravel(np.array(part, dtype=float)) for part in parts]
+    except (TypeError, ValueError):
+        arrays = []
+    if len(arrays) != len(families) or not all(
+        a is None or (a.size and np.isfinite(a).all()) for a in arrays
+    ):
+        raise DesignError(f"coef needs numbers for each of {listing(names)}; got {quote(coef)}.")
+    return arrays
+
+
+def _owner(label: str) -> str:
+    """The outcome in a label such as 'grade[1|2]'."""
+    return label.partition("[")[0] if label.endswith("]") else label
+
+
+def _with_levels(name: str, family: Family, coef: np.ndarray | None) -> Family:
+    if not family.is_discrete:
+        return family
+    levels: Any = family.levels
+    if levels is None and family.name == "binary":
+        levels = (0, 1)
+    elif levels is None and coef is not None:
+        levels = tuple(range(1, len(coef) + 2))
+    elif levels is None:
+        raise DesignError(
+            f'List the labels of {quote(name)}, in gt.Family("{family.name}", levels=[...]).'
+        )
+    return settled(family, levels, list(range(len(levels))))
+
+
+def _coef(name: str, family: Family, coef: np.ndarray | None) -> pd.Series:
+    labels = latent.coef_names(name, family)
+    if coef is None:
+        coef = (
+            np.arange(len(labels)) - (len(labels) - 1) / 2
+            if family.name == "ordinal"
+            else np.zeros(len(labels))
+        )
+    if len(coef) != len(labels) or (family.name == "ordinal" and np.any(np.diff(coef) <= 0)):
+        rising = ", in rising order" * (family.name == "ordinal")
+        raise DesignError(
+            f"coef needs a number for each of {listing(labels)}{rising}; got {coef.tolist()}."
+        )
+    return pd.Series(coef, index=labels, name="coef")

@@ -20,9 +20,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, UInt
 
 from gtjax_kernels import linalg
+from gtjax_kernels.linalg import product
 
 Slots = Float[Array, "slot dim"]
 Precisions = Float[Array, "slot dim dim"]
@@ -34,21 +35,21 @@ class Prior(NamedTuple):
     A block's *effects* are the levels of its finest sources; a coarser source is carried by them.
     """
 
-    sources: Int[Any, " own"]
-    labels: Int[Any, "own *block effect"]  # Equal where two effects share a level; -1 for none.
+    sources: UInt[Any, " own"]
+    shared: Bool[Any, "own *block effect effect"]  # Whether two effects share a source's level.
 
     def covariance(self, covariances: Float[Array, "source dim dim"]) -> Float[Array, "*block n n"]:
-        rows, columns = self.labels[..., :, None], self.labels[..., None, :]
-        shared = ((rows == columns) & (rows >= 0)).astype(float)
-        return _flat(jnp.einsum("t...ab,tde->...adbe", shared, covariances[self.sources]))
+        own, batch = linalg.take(covariances, self.sources), (1,) * (self.shared.ndim - 2)
+        terms = self.shared[..., None, :, None] * own.reshape(len(own), *batch, own.shape[1], 1, -1)
+        return _flat(terms.sum(axis=0))
 
 
 class Boundary(NamedTuple):
-    """The effects of the next front that a block touches."""
+    """The effects of the next front that a block touches, as flat positions in the fronts."""
 
     loadings: Float[Any, "*block position touched"] | None  # None where they are the positions.
-    front: Int[Any, "*block 1"]
-    effect: Int[Any, "*block touched"]
+    effect: UInt[Any, "*block touched"]
+    pair: UInt[Any, "*block touched touched"]
 
 
 class Inner(NamedTuple):
@@ -84,7 +85,7 @@ class Plan(NamedTuple):
 
     tiles: tuple[Tiles, ...]
     outer: tuple[Outer, ...]
-    effects: Int[Any, "source slot"]  # Each slot's level of each source, numbered throughout.
+    effects: UInt[Any, "source slot"]  # Each slot's level of each source, numbered throughout.
     owners: Float[Any, "source level"]  # One where a level belongs to a source.
 
 
@@ -115,12 +116,12 @@ def factorise(
             coupling = _in_blocks(level, coupling)
             prior = level.prior.covariance(covariances)[:, None]
             inverse, logdets = _shrinkage(prior, _collect(level, coupling))
-            posterior = inverse @ prior
-            done.append((posterior, _rows(coupling) @ posterior))
+            posterior = product(inverse, prior)
+            done.append((posterior, product(_rows(coupling), posterior)))
             logdet += jnp.sum(logdets)
 
             outward = _rows(_sum_onto(level.boundary.loadings, coupling))
-            passed = -jnp.einsum("gtbik,gtbjk->gbij", outward @ posterior, outward)
+            passed = -jnp.einsum("gtbik,gtbjk->gbij", product(outward, posterior), outward)
             if len(done) == 1:
                 passed += _diagonal(level.boundary, _in_blocks(level, own).sum(axis=1))
             front = _add_to_front(front, level.boundary, passed)
@@ -139,7 +140,7 @@ def factorise(
             front = _empty_front(plan, depth + 1, dimension)
             front = _add_to_front(front, stage.boundary, left.mT @ right)
     if plan.outer[-1].boundary is not None:
-        mean_covariance, mean_logdet = linalg.invert(front[:, 0, 0])
+        mean_covariance, mean_logdet = linalg.invert_definite(front[:, 0, 0])
     logdets = jnp.stack([logdet, mean_logdet[0]])
     return logdets, Factors(tuple(inner), tuple(outer), mean_covariance)
 
@@ -194,7 +195,9 @@ def solve_with_mean(
             [*zip(tiles.levels, done, pulls, strict=True)]
         ):
             blocks = _in_blocks(level, mean)
-            drawn = (posterior @ own).mT - blocks.reshape(*blocks.shape[:3], 1, -1) @ gain
+            drawn = product(posterior, own).mT - product(
+                blocks.reshape(*blocks.shape[:3], 1, -1), gain
+            )
             drawn = drawn.reshape(*blocks.shape[:3], -1, dimension)
             if level.loadings is not None:
                 drawn = jnp.einsum("gbmk,gtbkd->gtbmd", level.loadings, drawn)
@@ -205,12 +208,14 @@ def solve_with_mean(
 
 def level_sums(plan: Plan, values: Float[Array, "slot k"]) -> Float[Array, "level k"]:
     """Sums over the slots of every level of every source."""
-    return jnp.zeros((plan.owners.shape[1], values.shape[1])).at[plan.effects].add(values[None])
+    return linalg.add_at(
+        jnp.zeros((plan.owners.shape[1], values.shape[1])), plan.effects, values[None]
+    )
 
 
 def _shrinkage(prior: Array, precision: Array) -> linalg.Inverse:
-    product = prior @ precision
-    return linalg.invert(product + jnp.broadcast_to(jnp.eye(product.shape[-1]), product.shape))
+    identity = np.eye(prior.shape[-1])[(None,) * (precision.ndim - 2)]
+    return linalg.invert(identity + product(prior, precision))
 
 
 def _by_tiles(plan: Plan, values: Array) -> list[Array]:
@@ -222,7 +227,7 @@ def _by_tiles(plan: Plan, values: Array) -> list[Array]:
 
 
 def _in_blocks(level: Inner, values: Float[Array, "tile object cell *rest"]) -> Array:
-    blocks = level.prior.labels.shape[2]
+    blocks = level.prior.shared.shape[2]
     return values.reshape(*values.shape[:2], blocks, -1, *values.shape[3:])
 
 
@@ -248,7 +253,7 @@ def _collect(level: Inner, values: Float[Array, "tile object block cell dim colu
 def _eliminate(level: Inner, gain: Array, values: Array) -> tuple[Array, Array]:
     """Linear terms summed by this level's effects, and what is left once those are integrated."""
     collected = _collect(level, _in_blocks(level, values))
-    return collected, values - (gain @ collected).reshape(values.shape)
+    return collected, values - product(gain, collected).reshape(values.shape)
 
 
 def _diagonal(boundary: Boundary, precisions: Float[Array, "tile block cell dim dim"]) -> Array:
@@ -261,7 +266,7 @@ def _diagonal(boundary: Boundary, precisions: Float[Array, "tile block cell dim 
 
 
 def _front_shape(plan: Plan, depth: int) -> tuple[int, ...]:
-    return plan.outer[depth].prior.labels.shape[1:] if depth < len(plan.outer) else (1, 1)
+    return plan.outer[depth].prior.shared.shape[1:3] if depth < len(plan.outer) else (1, 1)
 
 
 def _empty_front(plan: Plan, depth: int, dimension: int) -> Array:
@@ -272,8 +277,8 @@ def _empty_front(plan: Plan, depth: int, dimension: int) -> Array:
 def _add_to_front(front: Array, boundary: Boundary, matrices: Array) -> Array:
     effect, dimension = boundary.effect, front.shape[-1]
     entries = matrices.reshape(*effect.shape, dimension, -1, dimension).swapaxes(-3, -2)
-    return front.at[boundary.front[..., None], effect[..., :, None], effect[..., None, :]].add(
-        entries
+    return linalg.add_at(front.reshape(-1, dimension, dimension), boundary.pair, entries).reshape(
+        front.shape
     )
 
 
@@ -286,9 +291,11 @@ def _columns_onto(boundary: Boundary, matrices: Float[Array, "front n n"], dimen
 
 def _add_to_pull(pull: Array, boundary: Boundary, values: Array) -> Array:
     values = values if boundary.loadings is None else boundary.loadings.mT @ values
-    return pull.at[boundary.front, boundary.effect].add(values)
+    return linalg.add_at(pull.reshape(-1, pull.shape[-1]), boundary.effect, values).reshape(
+        pull.shape
+    )
 
 
 def _read_front(effects: Float[Array, "front effect dim"], boundary: Boundary) -> Array:
-    values = effects[boundary.front, boundary.effect]
+    values = linalg.take(effects.reshape(-1, effects.shape[-1]), boundary.effect)
     return values if boundary.loadings is None else boundary.loadings @ values

@@ -59,7 +59,7 @@ class Cone(NamedTuple):
 
         Entry (a, b) is scaled by c[a] c[b], a congruence, so the cone keeps its shape.
         """
-        entries, rest = self.split(jnp.diagonal(information))
+        entries, rest = self.split(linalg.diagonal(information))
         rows, columns = np.tril_indices(linalg.packed_dimension(entries.shape[-1]))
         diagonal = np.flatnonzero(rows == columns)
         tied = jnp.einsum(

@@ -8,6 +8,7 @@ The mode moves with the parameters, and only the last term feels that to first o
 follow it by the implicit function theorem; no iteration is differentiated.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -108,7 +109,7 @@ def find_mode(
         linear = site.slope + _times(precision, effects)
         target = blocks.solve(plan, factors, linear)
         step, slope_step = target - effects, linear - _times(precision, target) - slope
-        error = jnp.max(jnp.abs(step[ratings.slot]))
+        error = jnp.max(jnp.abs(linalg.take(step, ratings.slot)))
         slow = (error > 0.3 * state.error) | (error > 0.5)
         moved = (effects, slope, objective, step, slope_step, 1.0, error)
         halved = (*state[:5], 0.5 * state.length, state.error)
@@ -170,15 +171,46 @@ def _at_mode(likelihood: Likelihood, point: Point, effects: Slots) -> tuple[Poin
     return gradient, (value, site, factors)
 
 
-def evaluate(likelihood: Likelihood, point: Point, guess: Slots) -> tuple[Evaluation, Mode]:
-    """The deviance and its exact gradient; infinite where the mode was not found."""
-    values = parameters(likelihood, point)
+def evaluate(
+    likelihood: Likelihood,
+    point: Point,
+    guess: Slots,
+    directions: Float[Array, "direction parameter"] | None = None,
+    count: ArrayLike = 0,
+) -> tuple[Evaluation, Mode, Float[Array, "direction parameter"] | None]:
+    """The deviance and its gradient, and the Hessian times the first `count` directions.
+
+    All are exact. The value is infinite where the mode was not found. `count` may be traced, so
+    that one compiled function serves both the search and the standard errors.
+    """
+    plan, values = likelihood.plan, parameters(likelihood, point)
     effects, mean, error = find_mode(likelihood, values, guess - values.offsets[None])
-    gradient, (value, site, _) = _at_mode(likelihood, point, effects)
-    noise = linalg.invert(site.precision.sum(axis=0) / likelihood.ratings.weight.sum())[0]
+    gradient, change_gradient, (value, site, factors) = jax.linearize(
+        functools.partial(_at_mode, likelihood), point, effects, has_aux=True
+    )
+    noise = linalg.invert_definite(site.precision.sum(axis=0) / likelihood.ratings.weight.sum())[0]
     value = jnp.where(error <= MODE_TOLERANCE, value, jnp.inf)
     evaluation = Evaluation(value, gradient, _information(likelihood, values, noise))
-    return evaluation, Mode(effects + values.offsets[None], mean, error, noise)
+    mode = Mode(effects + values.offsets[None], mean, error, noise)
+    if directions is None:
+        return evaluation, mode, None
+
+    def slope(point: Point) -> Slots:
+        return sites.expand(likelihood.ratings, parameters(likelihood, point), effects).slope
+
+    change_slope, sums = jax.linearize(slope, point)[1], blocks.level_sums(plan, site.slope)
+
+    def product(index: Array, products: Array) -> Array:
+        direction = directions[index]
+        changes = jnp.tensordot(
+            plan.owners, parameters(likelihood, direction).covariances[:-1], (0, 0)
+        )
+        pushed = linalg.take(_times(changes, sums), plan.effects).sum(axis=0)
+        linear = change_slope(direction) - _times(site.precision, pushed)
+        moved = pushed + blocks.solve(plan, factors, linear)
+        return products.at[index].set(change_gradient(direction, moved))
+
+    return evaluation, mode, jax.lax.fori_loop(0, count, product, jnp.zeros_like(directions))
 
 
 def _information(likelihood: Likelihood, values: Parameters, noise: Array) -> Matrix:
@@ -187,37 +219,6 @@ def _information(likelihood: Likelihood, values: Parameters, noise: Array) -> Ma
     metric = strata.information(covariances, likelihood.df, likelihood.loadings)
     if likelihood.ratings.gaussian:
         return metric
-    of_mean = linalg.invert(linalg.unpack(likelihood.loadings[0] @ covariances))[0]
+    of_mean = linalg.invert_definite(linalg.unpack(likelihood.loadings[0] @ covariances))[0]
     offsets = 2.0 * likelihood.ratings.weight.sum() * of_mean
     return jax.scipy.linalg.block_diag(metric, offsets, jnp.diag(2.0 * likelihood.gap_counts))
-
-
-def hessian_products(
-    likelihood: Likelihood,
-    point: Point,
-    predictor: Slots,
-    directions: Float[Array, "direction parameter"],
-    count: ArrayLike,
-) -> Float[Array, "direction parameter"]:
-    """The exact Hessian times the first `count` directions, given the mode at `point`."""
-    plan, effects = likelihood.plan, predictor - parameters(likelihood, point).offsets[None]
-    _, change_gradient, (_, site, factors) = jax.linearize(
-        lambda point, effects: _at_mode(likelihood, point, effects), point, effects, has_aux=True
-    )
-    _, change_slope = jax.linearize(
-        lambda point: (
-            sites.expand(likelihood.ratings, parameters(likelihood, point), effects).slope
-        ),
-        point,
-    )
-    sums = blocks.level_sums(plan, site.slope)
-
-    def product(index: Array, products: Array) -> Array:
-        direction = directions[index]
-        changes = parameters(likelihood, direction).covariances[:-1]
-        pushed = _times(jnp.tensordot(plan.owners, changes, (0, 0)), sums)[plan.effects].sum(axis=0)
-        linear = change_slope(direction) - _times(site.precision, pushed)
-        moved = pushed + blocks.solve(plan, factors, linear)
-        return products.at[index].set(change_gradient(direction, moved))
-
-    return jax.lax.fori_loop(0, count, product, jnp.zeros_like(directions))

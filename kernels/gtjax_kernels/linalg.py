@@ -9,7 +9,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, UInt
+
+_PIVOT_LOOP = 300
 
 Inverse = tuple[Float[Array, "*batch n n"], Float[Array, "*batch"]]
 
@@ -103,9 +105,26 @@ def _differentiable_by_products(
     def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Inverse, Inverse]:
         (inverse, logdet), (change,) = invert(*primals), tangents
         trace = jnp.sum(inverse.mT * change, axis=(-2, -1))
-        return (inverse, logdet), (-inverse @ change @ inverse, trace)
+        return (inverse, logdet), (-product(product(inverse, change), inverse), trace)
 
     return invert
+
+
+def product(
+    left: Float[Array, "*batch n k"], right: Float[Array, "*batch k m"]
+) -> Float[Array, "*batch n m"]:
+    """``left @ right``, as plain arithmetic where XLA would surround a trivial product with copies."""
+    if left.shape[-1] == 1:
+        return left * right
+    if left.ndim > 3 and 1 in (left.shape[-2], right.shape[-1]):
+        return jnp.sum(left[..., None] * right[..., None, :, :], axis=-2)
+    return left @ right
+
+
+def diagonal(matrices: Float[Array, "*batch n n"]) -> Float[Array, "*batch n"]:
+    """The diagonals, as a strided slice, which compiles faster than a gather."""
+    flat = matrices.reshape(*matrices.shape[:-2], -1)
+    return jax.lax.slice_in_dim(flat, 0, None, matrices.shape[-1] + 1, axis=-1)
 
 
 def _identity_like(matrices: Array) -> Array:
@@ -119,16 +138,30 @@ def invert_definite(matrices: Float[Array, "*batch n n"]) -> Inverse:
     half = jax.lax.linalg.triangular_solve(
         factor, _identity_like(matrices), left_side=True, lower=True
     )
-    return half.mT @ half, 2.0 * jnp.sum(jnp.log(jnp.linalg.diagonal(factor)), axis=-1)
+    return half.mT @ half, 2.0 * jnp.sum(jnp.log(diagonal(factor)), axis=-1)
 
 
 @_differentiable_by_products
 def invert(matrices: Float[Array, "*batch n n"]) -> Inverse:
     """Inverses and log-determinants of matrices whose determinants are positive."""
-    factors, _, permutation = jax.lax.linalg.lu(matrices)
-    permuted = (
-        permutation[..., None] == jnp.arange(matrices.shape[-1])[(None,) * permutation.ndim]
-    ).astype(float)
+    # LAPACK is column-major, so working on the transpose spares two copies.
+    factors, _, permutation = jax.lax.linalg.lu(matrices.mT)
     solve = functools.partial(jax.lax.linalg.triangular_solve, factors, left_side=True)
-    inverse = solve(solve(permuted, lower=True, unit_diagonal=True), lower=False)
-    return inverse, jnp.sum(jnp.log(jnp.abs(jnp.linalg.diagonal(factors))), axis=-1)
+    unpermuted = solve(
+        solve(_identity_like(matrices), lower=True, unit_diagonal=True), lower=False
+    ).mT
+    logdet = jnp.sum(jnp.log(jnp.abs(diagonal(factors.mT))), axis=-1)
+    if matrices.shape[-1] > _PIVOT_LOOP:
+        return jnp.take_along_axis(unpermuted, jnp.argsort(permutation)[..., None], axis=-2), logdet
+    # The permutation is read off a product, since XLA's loop over pivots is slow to compile.
+    return jnp.round(unpermuted @ matrices).mT @ unpermuted, logdet
+
+
+def take(values: Float[Array, "n *rest"], index: UInt[Any, "*picks"]) -> Float[Array, "..."]:
+    """Rows by index. Unsigned indices that are in bounds compile to no checks."""
+    return values.at[index].get(mode="promise_in_bounds")
+
+
+def add_at(values: Float[Array, "n *rest"], index: UInt[Any, "*picks"], updates: Array) -> Array:
+    """Rows added by index; the transpose of `take`."""
+    return values.at[index].add(updates, mode="promise_in_bounds")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, UInt
 
 from gtjax_kernels import linalg
 
@@ -41,19 +41,23 @@ class Scores:
 
     dimensions: tuple[int, ...] = linalg.static()
     values: Float[Any, "row own"] = dataclasses.field()
-    pattern: Int[Any, " row"] = dataclasses.field()
+    pattern: UInt[Any, " row"] = dataclasses.field()
     patterns: Float[Any, "pattern own"] = dataclasses.field()  # One where an outcome is present.
 
     def expand(self, predictor: Float[Array, "row own"], parameters: Parameters) -> Site:
-        own, identity = np.array(self.dimensions), np.eye(len(self.dimensions))[None]
-        noise = parameters.covariances[-1][own][:, own][None] + RESIDUAL_FLOOR * identity
+        noise, identity = parameters.covariances[-1], np.eye(len(self.dimensions))[None]
+        if len(noise) > len(self.dimensions):
+            noise = noise[np.ix_(self.dimensions, self.dimensions)]
+        noise = noise[None] + RESIDUAL_FLOOR * identity
         both = self.patterns[:, :, None] * self.patterns[:, None, :]
         inverse, logdet = linalg.invert_definite(both * noise + (1.0 - both) * identity)
         constant = logdet + math.log(2 * math.pi) * self.patterns.sum(axis=1)
-        precision, error = (both * inverse)[self.pattern], self.values - predictor
+        precision, error = linalg.take(both * inverse, self.pattern), self.values - predictor
         slope = jnp.sum(precision * error[:, None, :], axis=-1)
         return Site(
-            -0.5 * (constant[self.pattern] + jnp.sum(slope * error, axis=-1)), slope, precision
+            -0.5 * (linalg.take(constant, self.pattern) + jnp.sum(slope * error, axis=-1)),
+            slope,
+            precision,
         )
 
 
@@ -104,14 +108,17 @@ class Ordered:
 
     dimensions: tuple[int, ...] = linalg.static()
     link: str = linalg.static()
-    lower: Int[Any, "row own"] = dataclasses.field()  # The thresholds on either side of the label.
-    upper: Int[Any, "row own"] = dataclasses.field()
+    lower: UInt[Any, "row own"] = dataclasses.field()  # The thresholds on either side of the label.
+    upper: UInt[Any, "row own"] = dataclasses.field()
     anchors: Float[Any, " threshold"] = dataclasses.field()
     spacing: Float[Any, "threshold gap"] = dataclasses.field()
 
     def expand(self, predictor: Float[Array, "row own"], parameters: Parameters) -> Site:
         thresholds = self.anchors + self.spacing @ jnp.exp(parameters.log_gaps)
-        lower, upper = thresholds[self.lower] - predictor, thresholds[self.upper] - predictor
+        lower, upper = (
+            linalg.take(thresholds, self.lower) - predictor,
+            linalg.take(thresholds, self.upper) - predictor,
+        )
         loglik, below, above = interval(lower, upper, self.link)
         slope = below - above
         bend = below * _log_pdf_slope(lower, self.link) - above * _log_pdf_slope(upper, self.link)
@@ -143,7 +150,7 @@ class Classes:
 class Ratings(NamedTuple):
     """Distinct rows, with the slot that each belongs to and the number of times it occurs."""
 
-    slot: Int[Any, " row"]
+    slot: UInt[Any, " row"]
     weight: Float[Any, " row"]
     groups: tuple[Scores | Ordered | Classes, ...]
 
@@ -154,7 +161,7 @@ class Ratings(NamedTuple):
 
 def expand(ratings: Ratings, parameters: Parameters, effects: Float[Array, "slot dim"]) -> Site:
     """The total log-likelihood at these random effects, and its derivatives slot by slot."""
-    predictor = effects[ratings.slot] + parameters.offsets[None]
+    predictor = linalg.take(effects, ratings.slot) + parameters.offsets[None]
     dimension, loglik, columns = effects.shape[1], jnp.zeros(()), jnp.zeros(())
     for group in ratings.groups:
         if len(ratings.groups) == 1:
@@ -167,5 +174,15 @@ def expand(ratings: Ratings, parameters: Parameters, effects: Float[Array, "slot
         loglik += ratings.weight @ site.loglik
         columns += jnp.concatenate([site.slope[:, None], site.precision], axis=1)
     sums = jnp.zeros((len(effects), dimension + 1, dimension))
-    sums = sums.at[ratings.slot].add(ratings.weight[:, None, None] * columns)
+    sums = linalg.add_at(sums, ratings.slot, ratings.weight[:, None, None] * columns)
     return Site(loglik, sums[:, 0], sums[:, 1:])
+
+
+def level_probabilities(
+    predictor: Float[Array, "row own"], thresholds: Float[Array, " threshold"], link: str
+) -> Float[Array, "row level"]:
+    """Each label's probability. Under softmax the reference class comes first."""
+    if link == "softmax":
+        return jnp.exp(class_log_probabilities(predictor))
+    bounds = jnp.pad(thresholds, 1, constant_values=(-FAR, FAR))[None] - predictor
+    return jnp.exp(interval(bounds[:, :-1], bounds[:, 1:], link)[0])
