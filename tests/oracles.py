@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, optimize
+from scipy import linalg, optimize, special, stats
 
 
 def grid(**sizes):
@@ -111,3 +111,86 @@ def variances(fit):
 def row(result):
     (only,) = result.to_frame().to_dict("records")
     return only
+
+
+def crowd(seed, items=12, raters=9, most=4):
+    """Each item meets two to `most` of the raters."""
+    random = np.random.default_rng(seed)
+    met = [random.choice(raters, random.integers(2, most + 1), replace=False) for _ in range(items)]
+    return pd.DataFrame(
+        [(item, rater) for item, own in enumerate(met) for rater in own], columns=["item", "rater"]
+    )
+
+
+def _row_terms(family, labels, eta, coef):
+    """Log-likelihood, slope and curvature of one outcome in its latent dimensions, row by row."""
+    seen = labels.notna().to_numpy()
+    codes = pd.Index(family.levels).get_indexer(labels)
+    if family.name == "categorical":
+        others = [k for k, level in enumerate(family.levels) if level != family.reference]
+        utility = np.zeros((len(eta), len(family.levels)))
+        utility[:, others] = eta + coef
+        chance = special.softmax(utility, axis=1)
+        loglik, p = np.log(chance[np.arange(len(eta)), codes]), chance[:, others]
+        slope = (codes[:, None] == np.array(others)) - p
+        bend = np.array([np.diag(row) - np.outer(row, row) for row in p])
+    else:
+        law = stats.norm if family.link == "probit" else stats.logistic
+        cuts = np.r_[-200.0, -coef if family.name == "binary" else coef, 200.0]
+        low, high = (
+            cuts[np.where(seen, codes, 0)] - eta[:, 0],
+            cuts[np.where(seen, codes, 0) + 1] - eta[:, 0],
+        )
+        mass = np.where(low + high > 0, law.sf(low) - law.sf(high), law.cdf(high) - law.cdf(low))
+        tilt = [
+            law.pdf(x) * (-x if family.link == "probit" else 1 - 2 * law.cdf(x))
+            for x in (low, high)
+        ]
+        loglik, slope = np.log(mass), ((law.pdf(low) - law.pdf(high)) / mass)[:, None]
+        bend = (slope[:, 0] ** 2 - (tilt[1] - tilt[0]) / mass)[:, None, None]
+    return loglik[seen].sum(), slope * seen[:, None], bend * seen[:, None, None]
+
+
+def laplace_deviance(table, fit, covariances=None, coef=None):
+    """First-order Laplace with dense matrices, on whitened effects, at a fit's or other values."""
+    covariances = {
+        s: np.atleast_2d(np.asarray(c)) for s, c in (covariances or fit.covariances).items()
+    }
+    coef, residual = fit.coef if coef is None else coef, covariances.pop("Residual")
+    values, vectors = np.linalg.eigh(prior(table, covariances))
+    root, rows, size = vectors * np.sqrt(values.clip(0)), len(table), len(residual)
+    names = list(fit.covariances["Residual"].columns)
+    scores = [o for o, f in zip(fit.outcomes, fit.families, strict=True) if f.name == "gaussian"]
+
+    def expand(u):
+        eta, total = (root @ u).reshape(rows, size), 0.0
+        slope, bend = np.zeros((rows, size)), np.zeros((rows, size, size))
+        for outcome, family in zip(fit.outcomes, fit.families, strict=True):
+            if family.name != "gaussian":
+                own = np.array([k for k, name in enumerate(names) if name.split("[")[0] == outcome])
+                own_coef = coef[[name.split("[")[0] == outcome for name in coef.index]].to_numpy()
+                loglik, slope[:, own], bend[:, own[:, None], own] = _row_terms(
+                    family, table[outcome], eta[:, own], own_coef
+                )
+                total += loglik
+        for row, y in enumerate(
+            table[scores].to_numpy() - coef[scores].to_numpy() if scores else []
+        ):
+            own = np.array([names.index(name) for name in scores])[~np.isnan(y)]
+            if len(own):
+                error, noise = y[~np.isnan(y)] - eta[row, own], residual[np.ix_(own, own)]
+                total += stats.multivariate_normal.logpdf(error, cov=noise)
+                slope[row, own], bend[row, own[:, None], own] = (
+                    np.linalg.solve(noise, error),
+                    np.linalg.inv(noise),
+                )
+        return total, slope.ravel(), np.eye(len(u)) + root.T @ linalg.block_diag(*bend) @ root
+
+    u = np.zeros(rows * size)
+    for _ in range(100):
+        loglik, slope, hessian = expand(u)
+        step = np.linalg.solve(hessian, root.T @ slope - u)
+        if np.abs(step).max() < 1e-11:
+            break
+        u += step / max(1.0, np.abs(step).max())
+    return -2 * loglik + u @ u + np.linalg.slogdet(hessian)[1]

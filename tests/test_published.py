@@ -98,6 +98,46 @@ def test_hate_speech_saturated_anova_marks_eleven_truncations():
     assert "truncated" in repr(fit)
 
 
+@pytest.mark.parametrize(
+    ("name", "design"),
+    [
+        ("brennan_missing", gt.Design("person", ["item"])),
+        ("rajaratnam", gt.Design("person", ["subtest", "item"], nested={"item": "subtest"})),
+    ],
+)
+def test_unbalanced_textbook_tables_by_henderson_s_method(shared, name, design):
+    expected = shared("textbook_expected.json")[f"textbook_{name}"]["recomputed"]
+    fit = gt.fit(shared(f"textbook_{name}.csv"), "score", design, estimator="anova")
+    *named, (_, residual) = expected["variance_components"].items()
+    assert variances(fit).to_dict() == pytest.approx(
+        {**dict(named), "Residual": residual}, abs=1e-6
+    )
+    # The table's G for missing items leaves out that persons met different ones.
+    assert_coefficients(gt.reliability(fit, nested={}), expected)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["convabuse_gaussian", "convabuse_ordinal", "mqm_gaussian", "saq_human_binary", "panel_binary"],
+)
+def test_reference_fits_by_blocks(shared, name):
+    """validation/reference.py runs every entry."""
+    entry = shared("reference.json")[name]
+    design, family, best = (
+        gt.Design(**entry["design"]),
+        gt.Family(**entry["family"]),
+        entry.get("optimum", entry),
+    )
+    fit = gt.fit(
+        shared(entry["file"]), entry["outcome"], design, family=family, estimator=entry["estimator"]
+    )
+    assert fit.accepted
+    assert fit.deviance == pytest.approx(best["deviance"], abs=0.01)
+    for source, variance in best["variances"].items():
+        source = source if source == "Residual" else design.name(design.closure(source.split(":")))
+        assert variances(fit)[source] == pytest.approx(variance, rel=5e-3, abs=1e-4)
+
+
 @pytest.mark.parametrize("name", ["panel_gaussian", "hanna_gaussian", "essays_gaussian"])
 def test_reference_fits(shared, name):
     entry = shared("reference.json")[name]

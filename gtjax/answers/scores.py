@@ -54,7 +54,7 @@ class Score:
     @property
     def components(self) -> np.ndarray:
         """Variances by source. For a categorical outcome, those of one class's utility on average."""
-        matrices = linalg.unpack(self.decomposition.measure(self.forms, draw=False).components)
+        matrices = linalg.unpack(self.decomposition.components(self.forms))
         size = matrices.shape[-1]
         if size == 1:
             return matrices[:, 0, 0]
@@ -62,7 +62,7 @@ class Score:
 
     def coefficients(self, weights: np.ndarray, uncertainty: Uncertainty) -> Answer:
         """G and Phi for each allocation's source weights."""
-        measure = self.decomposition.measure(self.forms, draw=uncertainty.interval == "pivotal")
+        measure = self.decomposition.measure(self.forms, uncertainty.interval)
         rows = len(weights)
         size = 4 if rows <= 4 else -(-padded_size(rows) // coefficients.CHUNK) * coefficients.CHUNK
         padded = np.concatenate([weights, np.repeat(weights[-1:], size - rows, axis=0)])

@@ -1,6 +1,7 @@
 """What each command does: options become calls to the library."""
 
 import contextlib
+import itertools
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import gtjax as gt
 from gtjax.answers.protocol import Protocol
 from gtjax.cli import output
 from gtjax.declare.design import REPLICATES
+from gtjax.declare.family import Family
 from gtjax.errors import DesignError, quote
 from gtjax.results.fit import Fit
 
@@ -65,6 +67,7 @@ def _accepted_fit(options: Namespace) -> Fit:
         gt.read(options.file, missing=options.missing or ()),
         options.outcome,
         design,
+        family=_families(options),
         estimator=options.estimator,
         covariance=options.covariance,
         residual=options.residual,
@@ -74,6 +77,36 @@ def _accepted_fit(options: Namespace) -> Fit:
         output.show(options, {"diagnostics": fit.diagnostics})
         fit.require_accepted()
     return fit
+
+
+def _families(options: Namespace) -> dict[str, Family]:
+    """A family for each outcome, from one name, a name for each, or outcome=name."""
+    outcomes, given = options.outcome, options.family or ["gaussian"]
+    names = dict.fromkeys(outcomes, "gaussian")
+    if all("=" in entry for entry in given):
+        names |= dict(entry.split("=", 1) for entry in given)
+    elif len(given) in (1, len(outcomes)):
+        names = dict(zip(outcomes, itertools.cycle(given)))
+    else:
+        raise DesignError(
+            f"Give --family one name, or one for each of the {len(outcomes)} outcomes."
+        )
+    levels: dict[str, tuple[str, ...]] = {}
+    for entry in options.levels:
+        owner, _, labels = entry.partition("=")
+        owners = [owner] if owner in outcomes else [o for o in outcomes if names[o] != "gaussian"]
+        if not owners:
+            raise DesignError("--levels lists labels. Add --family binary, ordinal or categorical.")
+        labels = labels if owner in outcomes else entry
+        levels |= dict.fromkeys(owners, tuple(label.strip() for label in labels.split(",")))
+    return {
+        outcome: Family(
+            name,
+            link=options.link if name in ("binary", "ordinal") else None,
+            levels=levels.get(outcome),
+        )
+        for outcome, name in names.items()
+    }
 
 
 def _question(options: Namespace) -> dict[str, Any]:

@@ -46,6 +46,20 @@ def _add_ratings(parser: argparse.ArgumentParser) -> None:
     _list_option(data, "--facets", "COLUMNS", "the columns that say how: judge,prompt")
     _map_option(data, "--nested", "CHILD=PARENTS", "each parent has its own children: rater=task")
     data.add_argument("--replicates", type=int, default=1, metavar="N", help="most rows in a cell")
+    _list_option(
+        data,
+        "--family",
+        "NAMES",
+        "gaussian, binary, ordinal or categorical; or one for each outcome",
+    )
+    data.add_argument(
+        "--levels",
+        action="append",
+        default=[],
+        metavar="LABELS",
+        help="from low to high: poor,fair,good; or OUTCOME=a,b,c",
+    )
+    data.add_argument("--link", choices=("probit", "logit"), help="for binary and ordinal outcomes")
     _list_option(data, "--missing", "CODES", "further codes for no rating, as in --missing=-1,skip")
     model = parser.add_argument_group("the model")
     model.add_argument("--random", metavar="FORMULA", help="the sources: 'item + judge * prompt'")
@@ -57,9 +71,14 @@ def _add_ratings(parser: argparse.ArgumentParser) -> None:
             metavar="N",
             help=f"most facets {text}",
         )
-    model.add_argument("--estimator", default="auto", metavar="NAME", help="reml, ml or anova")
     model.add_argument(
-        "--covariance", default="unstructured", metavar="KIND", help="unstructured or diagonal"
+        "--estimator", default="auto", metavar="NAME", help="reml, ml, anova or laplace"
+    )
+    model.add_argument(
+        "--covariance",
+        default="unstructured",
+        metavar="KIND",
+        help="unstructured, diagonal or exchangeable",
     )
     model.add_argument("--residual", metavar="KIND", help="unstructured, diagonal or pooled")
     model.add_argument("--max-steps", type=int, default=500, metavar="N", help="optimiser's limit")

@@ -49,7 +49,7 @@ def ratings(families: tuple[Family, ...], values: np.ndarray, slots: Codes) -> s
     for family, span, column in zip(families, spans, values.T, strict=True):
         if family.name == "categorical":
             chosen = column[:, None] == np.array(latent.class_order(family))
-            groups.append(sites.Classes(tuple(span.tolist()), chosen.astype(float)))
+            groups.append(sites.Classes(chosen.astype(float), tuple(span.tolist())))
     return sites.Ratings(slots.astype(np.uint32), np.pad(weight, padding), tuple(groups))
 
 
@@ -60,7 +60,7 @@ def _scores(dimensions: tuple[int, ...], values: np.ndarray) -> sites.Scores:
         present[first_rows(pattern, count)], ((0, padded_size(count) - count), (0, 0))
     )
     return sites.Scores(
-        dimensions, np.nan_to_num(values), pattern.astype(np.uint32), patterns.astype(float)
+        np.nan_to_num(values), pattern.astype(np.uint32), patterns.astype(float), dimensions
     )
 
 
@@ -77,11 +77,11 @@ def _ordered(
     anchors[starts], anchors[starts + sizes - 1] = -sites.FAR, sites.FAR
     spacings = np.zeros((sizes.sum(), sum(map(len, gaps))))
     for index, start, size in zip(own, starts, sizes, strict=True):
-        spacings[start + 1 : start + size - 1, gaps[index]] = spacing(size - 3)
+        spacings[start + 1 : start + size - 1, gaps[index]] = spacing(len(gaps[index]))
     lower = starts + np.where(np.isnan(values), 0, values)
     upper = starts + np.where(np.isnan(values), sizes - 1, values + 1)
     return sites.Ordered(
-        dimensions, link, lower.astype(np.uint32), upper.astype(np.uint32), anchors, spacings
+        lower.astype(np.uint32), upper.astype(np.uint32), anchors, spacings, dimensions, link
     )
 
 
@@ -129,7 +129,7 @@ def location_parameters(families: tuple[Family, ...], coef: list[np.ndarray]) ->
 
 def coef(panel: Panel, offsets: np.ndarray, log_gaps: np.ndarray) -> pd.Series:
     """The inverse of `location_parameters`, with names."""
-    families, named = panel.families, {}
+    families, named = panel.families, dict[str, float]()
     for outcome, family, span, gaps in zip(
         panel.outcomes, families, latent.spans(families), gap_spans(families), strict=True
     ):

@@ -44,10 +44,10 @@ def fit(
     family
         A `Family`, its name, or a dict of either by outcome.
     estimator
-        ``"reml"`` (which ``"auto"`` means), ``"ml"`` or ``"anova"``.
+        For scores ``"reml"`` (which ``"auto"`` means), ``"ml"`` or ``"anova"``; for labels ``"laplace"``.
     covariance
-        Between outcomes, for each source: ``"unstructured"`` or ``"diagonal"``. In a dict by
-        source, those left out are unstructured.
+        Between outcomes, for each source: ``"unstructured"``, ``"diagonal"``, or for a categorical
+        outcome ``"exchangeable"``. In a dict by source, those left out are unstructured.
     residual
         ``"unstructured"`` (the default), ``"diagonal"``, or ``"pooled"`` for one shared variance.
     control

@@ -1,5 +1,6 @@
 """Laying a chain out as the arrays of `gtjax_kernels.blocks`."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -36,7 +37,7 @@ class _Effects(NamedTuple):
 
     carriers: tuple[Term, ...]
     positions: list[Codes]
-    count: int
+    size: int
 
 
 def lay_out(
@@ -106,7 +107,7 @@ class _Builder:
             left = [source for later in chain.outer[depth:] for source in later.sources]
             effects = _effects(cells, level.block, carriers(level.block, left, cells))
             self.fronts.append(effects)
-            self.spend(cells.levels(level.block) * effects.count**2, left)
+            self.spend(cells.levels(level.block) * effects.size**2, left)
 
     def spend(self, entries: float, sources: Sequence[Term]) -> None:
         """Count some dim x dim entries against the memory limit."""
@@ -116,6 +117,10 @@ class _Builder:
             )
         self.bytes += 8.0 * _COPIES * entries * self.dimension**2
         self.require(self.bytes, self.largest[1])
+
+    def spend_on_boundary(self, blocks: float, touched: int) -> None:
+        """A boundary's matrix is made and used in one step, so few copies of it are alive."""
+        self.spend(blocks * touched**2 / 4, self.chain.outer[0].sources)
 
     def prior(
         self,
@@ -127,7 +132,7 @@ class _Builder:
         count: int,
     ) -> blocks.Prior:
         """Labels for a level's sources. `strip` holds the columns that a tile's objects do not share."""
-        labels = np.full((len(level.sources), count, effects.count), -1, dtype=np.int32)
+        labels = np.full((len(level.sources), count, effects.size), -1, dtype=np.int32)
         for own, source in zip(labels, level.sources, strict=True):
             carrier = next(i for i, term in enumerate(effects.carriers) if source - strip <= term)
             own[block, effects.positions[carrier]] = cells.groups(source - strip)[0]
@@ -156,12 +161,12 @@ class _Builder:
                     for term in above.carriers
                 ]
                 boundary = _boundary(
-                    (count, effects.count), block, feeders, front, above.count, above.positions
+                    (count, effects.size), block, feeders, front, above.size, above.positions
                 )
             elif eliminate_mean:
                 zero = np.zeros(cells.rows, dtype=int)
                 boundary = _boundary(
-                    (1, effects.count), block, effects.positions[:1], zero, 1, [zero]
+                    (1, effects.size), block, effects.positions[:1], zero, 1, [zero]
                 )
             prior = self.prior(level, cells, chains.EVERYTHING, effects, block, count)
             stages.append(blocks.Outer(prior, boundary))
@@ -175,7 +180,7 @@ class _Builder:
         shared = top & frozenset().union(*self.fronts[0].carriers)
         options = [(key, *_size_classes(cells, top, key, columns)) for key in (shared, top)]
         key, _, class_of_cell = min(options, key=lambda option: option[1])
-        parts, slots = [], np.zeros(cells.rows, dtype=np.int64)
+        parts, slots = list[blocks.Tiles](), np.zeros(cells.rows, dtype=np.int64)
         for size_class in range(int(class_of_cell.max()) + 1):
             members = np.flatnonzero(class_of_cell == size_class)
             offset = sum(part.size for part in parts)
@@ -228,23 +233,21 @@ class _Builder:
             own = tuple(term - strip for term in carriers(level.block, level.sources, self.cells))
             effects = _effects(grid, level.block - strip, own)
             self.spend(
-                volume * (1 + effects.count) / 2 + volume / run * effects.count**2, level.sources
+                volume * (1 + effects.size) / 2 + volume / run * effects.size**2, level.sources
             )
             loadings = None
-            if effects.count > 1:
+            if effects.size > 1:
                 index = (block[None], cell[None], np.array(effects.positions))
-                loadings = by_tile(_filled((count, run, effects.count), 0.0, index, 1.0))
+                loadings = by_tile(_filled((count, run, effects.size), 0.0, index, 1.0))
             prior = self.prior(level, grid, strip, effects, block, count)
             boundary = _boundary(
                 (count, run),
                 block,
                 [cell] * len(targets),
                 front,
-                self.fronts[0].count,
+                self.fronts[0].size,
                 targets,
-                lambda touched, run=run: self.spend(
-                    volume / height / run * touched**2 / 4, self.chain.outer[0].sources
-                ),
+                functools.partial(self.spend_on_boundary, volume / height / run),
             )
             boundary = blocks.Boundary(
                 *(None if array is None else by_tile(array) for array in boundary)

@@ -37,7 +37,9 @@ def _local_checks(optimum: Optimum, control: Control) -> tuple[Check, ...]:
     distance, smallest = float(optimum.stationarity), float(optimum.curvature.smallest)
     return (
         _check("stationarity", distance, control.tolerance, distance <= control.tolerance),
-        _check("curvature", smallest, _SADDLE, smallest >= _SADDLE),
+        _check(
+            "curvature", smallest, _SADDLE, None if math.isnan(smallest) else smallest >= _SADDLE
+        ),
     )
 
 
@@ -71,7 +73,7 @@ def best_attempt(
     """Run `attempt(0)`, and further attempts if they are asked for or it is in doubt."""
 
     def sound(optimum: Optimum) -> bool:
-        return all(check.passed for check in _local_checks(optimum, control))
+        return all(check.passed is not False for check in _local_checks(optimum, control))
 
     optima = [attempt(0)]
     restarts = control.restarts

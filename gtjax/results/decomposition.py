@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -72,25 +73,34 @@ def _chi_square(df: float, column: int) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Decomposition:
-    """Each source's covariance between the dimensions of the outcomes.
-
-    `vcov` is the sampling covariance of the packed `covariances`; a model has none, and no pivot.
-    """
+    """Each source's covariance between the dimensions of the outcomes. A model has no uncertainty."""
 
     dimensions: tuple[str, ...]
     covariances: Float[np.ndarray, "source dim dim"]
-    vcov: Float[np.ndarray, "parameter parameter"] | None = None
+    _vcov: np.ndarray | Callable[[], np.ndarray] | None = None
     pivot: Pivot | None = None
 
     def __post_init__(self) -> None:
         self.covariances.setflags(write=False)
 
-    def measure(self, forms: Float[np.ndarray, "own entry"], draw: bool = True) -> Measure:
+    @property
+    def vcov(self) -> Float[np.ndarray, "parameter parameter"] | None:
+        """The sampling covariance of the packed `covariances`. A costly one waits to be asked for."""
+        if callable(self._vcov):
+            vars(self)["_vcov"] = self._vcov()
+        return vars(self)["_vcov"]
+
+    def components(self, forms: Float[np.ndarray, "own entry"]) -> Float[np.ndarray, "source own"]:
         """The components of the score whose packed covariance is `forms` times the outcomes'."""
         components = linalg.pack(self.covariances) @ forms.T
-        if len(forms) == 1:
-            components = np.maximum(components, 0.0)
-        if self.vcov is None:
+        return np.maximum(components, 0.0) if len(forms) == 1 else components
+
+    def measure(
+        self, forms: Float[np.ndarray, "own entry"], interval: str | None = "pivotal"
+    ) -> Measure:
+        """A score's components, with as much of their uncertainty as this interval needs."""
+        components, draw = self.components(forms), interval == "pivotal"
+        if (interval is None and callable(self._vcov)) or self.vcov is None:
             return Measure(components, np.full((components.size,) * 2, np.nan), None)
         vcov = transform_vcov(self.vcov, forms, len(components))
         drawn = self.pivot.draws(forms, components, vcov) if draw and self.pivot else None

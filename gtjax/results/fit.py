@@ -92,7 +92,7 @@ class Fit(Study):
             raise DesignError("Gaussian scores have no labels. Set family to fit labels.")
         if self.panel is None or self.row_effects is None:
             raise DataError("This fit did not keep its ratings. Fit again with keep_data=True.")
-        columns = {}
+        columns: dict[Any, np.ndarray] = {}
         for index in labelled:
             outcome, family = self.outcomes[index], self.families[index]
             coef = self._coef[latent.coef_names(outcome, family)].to_numpy()
@@ -146,6 +146,11 @@ class Fit(Study):
         if not self.accepted:
             title = f"NOT ACCEPTED. {title}"
         notes = [*self._boundary_notes(), *self.notes]
+        if links := dict.fromkeys(f.link for f in self.families if f.is_discrete):
+            notes.append(
+                f"Labels are modelled as cuts of a latent score ({' and '.join(map(str, links))} link). "
+                "Variances are on that scale, where the link fixes the residual."
+            )
         if not self.layout.replicated:
             notes.append(merge_note(design))
         table = self._component_table(title, notes)

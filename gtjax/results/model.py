@@ -131,8 +131,7 @@ def _by_outcome(coef: Any, names: Sequence[str], families: Sequence[Family]) -> 
     """Each outcome's part of `coef`, which may be keyed by outcome or labelled as a fit's is."""
     if isinstance(coef, Mapping | pd.Series):
         parts = [
-            [coef[key] for key in coef.keys() if _owner(key) == name or key == name]
-            for name in names
+            [value for key, value in coef.items() if name in (key, _owner(key))] for name in names
         ]
     elif len(names) == 1 or coef is None or np.isscalar(coef):
         parts = [coef] * len(names)

@@ -39,9 +39,8 @@ class Prior(NamedTuple):
     shared: Bool[Any, "own *block effect effect"]  # Whether two effects share a source's level.
 
     def covariance(self, covariances: Float[Array, "source dim dim"]) -> Float[Array, "*block n n"]:
-        own, batch = linalg.take(covariances, self.sources), (1,) * (self.shared.ndim - 2)
-        terms = self.shared[..., None, :, None] * own.reshape(len(own), *batch, own.shape[1], 1, -1)
-        return _flat(terms.sum(axis=0))
+        own = linalg.take(covariances, self.sources)
+        return _flat(jnp.tensordot(self.shared.astype(float), own, (0, 0)).swapaxes(-3, -2))
 
 
 class Boundary(NamedTuple):
@@ -215,7 +214,7 @@ def level_sums(plan: Plan, values: Float[Array, "slot k"]) -> Float[Array, "leve
 
 def _shrinkage(prior: Array, precision: Array) -> linalg.Inverse:
     identity = np.eye(prior.shape[-1])[(None,) * (precision.ndim - 2)]
-    return linalg.invert(identity + product(prior, precision))
+    return linalg.invert(product(prior, precision) + identity)
 
 
 def _by_tiles(plan: Plan, values: Array) -> list[Array]:

@@ -141,7 +141,9 @@ def study(
     """G and Phi for every allocation of a grid, each field shaped (allocation, 2)."""
 
     def one(row: Float[Array, "3 source"]) -> Answer:
-        forms = canonical_forms(components, row) if components.shape[1] > 1 else None
+        # Tied directions are arbitrary. A trace of one draw settles them, in any basis alike.
+        nudged = components if draws is None else components + 1e-7 * draws[..., 0]
+        forms = canonical_forms(nudged, row) if components.shape[1] > 1 else None
         function = functools.partial(coefficients, weights=row, forms=forms)
         return answer(function, components, vcov, draws, level)
 

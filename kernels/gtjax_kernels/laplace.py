@@ -73,7 +73,7 @@ class _Climb(NamedTuple):
     factors: Factors
     precision: blocks.Precisions  # The one that was factorised.
     stale: Array
-    count: Array
+    steps: Array
 
 
 def find_mode(
@@ -93,13 +93,15 @@ def find_mode(
         site = sites.expand(ratings, values, zero)
         return *blocks.solve_with_mean(plan, factorise(site.precision), site.slope), jnp.zeros(())
 
+    one = jnp.ones(())
+
     def climb(state: _Climb) -> _Climb:
         effects = state.effects + state.length * state.step
         slope = state.slope + state.length * state.slope_step
         site = sites.expand(ratings, values, effects)
         objective = 0.5 * jnp.vdot(slope, effects) - site.loglik
         # The guess has no slope under this K, so its objective is unknown and its step is trusted.
-        objective = jnp.where(state.count == 0, jnp.inf, objective)
+        objective = jnp.where(state.steps == 0, jnp.inf, objective)
         better = objective <= state.objective + 1e-11 * jnp.abs(state.objective)
         factors, precision = jax.lax.cond(
             state.stale & better,
@@ -111,17 +113,21 @@ def find_mode(
         step, slope_step = target - effects, linear - _times(precision, target) - slope
         error = jnp.max(jnp.abs(linalg.take(step, ratings.slot)))
         slow = (error > 0.3 * state.error) | (error > 0.5)
-        moved = (effects, slope, objective, step, slope_step, 1.0, error)
-        halved = (*state[:5], 0.5 * state.length, state.error)
-        kept = (jnp.where(better, new, old) for new, old in zip(moved, halved, strict=True))
-        return _Climb(*kept, factors, precision, slow | ~better, state.count + 1)
+        shared: Any = {"factors": factors, "precision": precision, "steps": state.steps + 1}
+        moved = _Climb(
+            effects, slope, objective, step, slope_step, one, error, stale=slow, **shared
+        )
+        halved = state._replace(length=0.5 * state.length, stale=jnp.asarray(True), **shared)
+        return jax.tree.map(
+            lambda new, old: new if new is old else jnp.where(better, new, old), moved, halved
+        )
 
     def unsettled(state: _Climb) -> Array:
-        return (state.error > MODE_TOLERANCE) & (state.count < _MODE_STEPS)
+        return (state.error > MODE_TOLERANCE) & (state.steps < _MODE_STEPS)
 
     precision = zero[:, :, None] * zero[:, None, :]
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(factorise, precision))
-    infinity, one = jnp.asarray(jnp.inf, float), jnp.ones(())
+    infinity = jnp.asarray(jnp.inf, float)
     first = _Climb(
         guess,
         zero,

@@ -39,10 +39,10 @@ class Parameters(NamedTuple):
 class Scores:
     """Gaussian outcomes, any of which a row may lack."""
 
+    values: Float[Any, "row own"]
+    pattern: UInt[Any, " row"]
+    patterns: Float[Any, "pattern own"]  # One where an outcome is present.
     dimensions: tuple[int, ...] = linalg.static()
-    values: Float[Any, "row own"] = dataclasses.field()
-    pattern: UInt[Any, " row"] = dataclasses.field()
-    patterns: Float[Any, "pattern own"] = dataclasses.field()  # One where an outcome is present.
 
     def expand(self, predictor: Float[Array, "row own"], parameters: Parameters) -> Site:
         noise, identity = parameters.covariances[-1], np.eye(len(self.dimensions))[None]
@@ -106,12 +106,12 @@ def _(link: str, primals: tuple[Array, Array], tangents: tuple[Array, Array]) ->
 class Ordered:
     """Binary and ordinal outcomes with one link. A missing label spans every threshold."""
 
+    lower: UInt[Any, "row own"]  # The thresholds on either side of the label.
+    upper: UInt[Any, "row own"]
+    anchors: Float[Any, " threshold"]
+    spacing: Float[Any, "threshold gap"]
     dimensions: tuple[int, ...] = linalg.static()
     link: str = linalg.static()
-    lower: UInt[Any, "row own"] = dataclasses.field()  # The thresholds on either side of the label.
-    upper: UInt[Any, "row own"] = dataclasses.field()
-    anchors: Float[Any, " threshold"] = dataclasses.field()
-    spacing: Float[Any, "threshold gap"] = dataclasses.field()
 
     def expand(self, predictor: Float[Array, "row own"], parameters: Parameters) -> Site:
         thresholds = self.anchors + self.spacing @ jnp.exp(parameters.log_gaps)
@@ -136,8 +136,8 @@ def class_log_probabilities(contrasts: Float[Array, "row own"]) -> Float[Array, 
 class Classes:
     """One categorical outcome, as contrasts with its reference class."""
 
+    chosen: Float[Any, "row own+1"]  # One-hot; all zero if missing.
     dimensions: tuple[int, ...] = linalg.static()
-    chosen: Float[Any, "row own+1"] = dataclasses.field()  # One-hot; all zero if missing.
 
     def expand(self, predictor: Float[Array, "row own"], parameters: Parameters) -> Site:
         logs = class_log_probabilities(predictor)

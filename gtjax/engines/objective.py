@@ -1,0 +1,95 @@
+"""A problem's deviance under the blocks kernel, evaluated from Python."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from gtjax.declare import latent
+from gtjax.declare.formula import Term
+from gtjax.engines import encoding, tiling
+from gtjax.engines.moments import Likeness
+from gtjax.engines.problem import Problem, require_memory
+from gtjax.errors import quote
+from gtjax.runtime import Progress, compiled
+from gtjax_kernels import laplace, linalg
+
+# Work is measured as the plan's bytes times Hessian columns; 1e9 takes about a second.
+_WORK_PER_CALL = 6e9
+_LONG = 3e9
+
+_evaluate = compiled(laplace.evaluate)
+
+
+class Objective:
+    """The deviance in working units, in which Gaussian scores have unit variance.
+
+    Multiplying a packed covariance by `scaling`, and adding `constant` to a deviance, returns them
+    to the user's units.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        panel, terms = problem.panel, problem.layout.terms
+        self.units = encoding.Units.of(panel, problem.structures[-1] == "pooled")
+        self.values = self.units.standardise(panel)
+        self.gaussian = not any(family.is_discrete for family in panel.families)
+
+        def require(needed: float, source: Term) -> None:
+            levels, name = panel.grouping.levels(source), quote(panel.design.name(source))
+            step = "Leave that source out with random=, nest it, or fit fewer outcomes together."
+            require_memory(needed, problem.control, f"the {levels:,} levels of {name}", step)
+
+        dimension, restricted = len(problem.dimensions), problem.estimator == "reml"
+        self.tiling = tiling.lay_out(
+            panel.design, terms[:-1], panel.grouping, dimension, self.gaussian, require
+        )
+        self.likeness = Likeness.of(panel.grouping, terms)
+        gap_counts = [
+            encoding.label_counts(column)[1:-1]
+            for family, column in zip(panel.families, self.values.T, strict=True)
+            if family.name == "ordinal"
+        ]
+        likelihood = laplace.Likelihood(
+            self.tiling.plan,
+            encoding.ratings(panel.families, self.values, self.tiling.slots),
+            np.float64(restricted),
+            *self.likeness,
+            np.concatenate([np.zeros(0), *gap_counts]),
+        )
+        with jax.enable_x64():
+            self.likelihood = jax.device_put(likelihood)
+        self.scaling = np.diag(linalg.congruence(np.diag(self.units.spread)))
+        self.cone = problem.cone._replace(held=problem.cone.held / self.scaling)
+        spreads = self.units.spread[[span[0] for span in latent.spans(panel.families)]]
+        self.constant = 2 * ((~np.isnan(self.values)).sum(axis=0) - restricted) @ np.log(spreads)
+        self.constant -= restricted * dimension * math.log(2 * math.pi)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether the Hessian will take longer than compiling does."""
+        return self.tiling.bytes * self.cone.held.size > _LONG
+
+    def no_effects(self) -> np.ndarray:
+        return np.zeros((self.tiling.plan.effects.shape[1], len(self.units.spread)))
+
+    def evaluate(self, point: Any, guess: Any, directions: np.ndarray | None = None) -> Any:
+        """`laplace.evaluate`, always on the same shapes."""
+        padded, count = np.zeros((len(point), len(point))), 0
+        if directions is not None:
+            count = len(directions)
+            padded[:count] = directions
+        return _evaluate(self.likelihood, point, guess, padded, count, optimise=self.is_slow)
+
+    def hessian(self, point: Any, predictor: Any, bar: Progress) -> np.ndarray:
+        """The exact Hessian in the directions that are free, a few columns at a time."""
+        free = np.ones(len(point), dtype=bool)
+        free[: self.cone.held.size] = np.linalg.diagonal(self.cone.free).ravel() > 0
+        wanted, hessian = np.flatnonzero(free), np.zeros((len(point), len(point)))
+        width = max(int(_WORK_PER_CALL / self.tiling.bytes), 4)
+        for done in range(0, len(wanted), width):
+            bar.show(f"standard errors, {done} of {len(wanted)}", done / len(wanted))
+            chunk = wanted[done : done + width]
+            products = self.evaluate(point, predictor, np.eye(len(point))[chunk])[2]
+            hessian[chunk] = products[: len(chunk)] * free
+        return (hessian + hessian.T) / 2
