@@ -12,6 +12,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gtjax.answers.consistency import consistency as consistency
     from gtjax.answers.icc import icc as icc
     from gtjax.answers.reliability import dstudy as dstudy
     from gtjax.answers.reliability import reliability as reliability
@@ -40,6 +41,7 @@ _HOMES = {
     "Fit": "results.fit",
     "FitError": "errors",
     "Model": "results.model",
+    "consistency": "answers.consistency",
     "dstudy": "answers.reliability",
     "enable_compile_cache": "runtime",
     "fit": "engines.fitting",

@@ -1,5 +1,27 @@
 """The array functions under gtjax, for use inside your own JAX programs (in 64-bit mode)."""
 
-from gtjax_kernels import blocks, coefficients, cone, laplace, linalg, search, sites, strata
+from gtjax_kernels import (
+    blocks,
+    coefficients,
+    cone,
+    decisions,
+    laplace,
+    linalg,
+    pairs,
+    search,
+    sites,
+    strata,
+)
 
-__all__ = ["blocks", "coefficients", "cone", "laplace", "linalg", "search", "sites", "strata"]
+__all__ = [
+    "blocks",
+    "coefficients",
+    "cone",
+    "decisions",
+    "laplace",
+    "linalg",
+    "pairs",
+    "search",
+    "sites",
+    "strata",
+]

@@ -115,14 +115,14 @@ class Reliability(Result):
         }
 
     def meeting(self, target: float, coefficient: str = "G") -> Self:
-        """Add `meets_target`, and `fewest_ratings` for each score's smallest panels that do."""
+        """Add `meets_target`, and `fewest_ratings` for each score's smallest panels that do.
+
+        Of labels' two scales it keeps the observed one, which is what people act on.
+        """
         require_choice(coefficient, ("G", "Phi"), "coefficient")
         target, frame = proportion(target, "target"), self._frame
-        # A coefficient that equals the target must not miss it by rounding.
-        meets = frame[coefficient] >= target - 1e-12
-        ratings = frame["ratings_per_item"].where(meets)
-        fewest = ratings == ratings.groupby([frame[key] for key in SCORE_KEYS]).transform("min")
-        frame = frame.assign(meets_target=meets, fewest_ratings=fewest)
+        first = frame.groupby(SCORE_KEYS[:2], sort=False)["scale"].transform("first")
+        frame = screened(frame[frame["scale"] == first].reset_index(drop=True), coefficient, target)
         return replace(self, _frame=frame, _target=(target, coefficient))
 
     def plot(
@@ -164,8 +164,7 @@ class Reliability(Result):
                     shown[f"{coefficient}_random"]
                 )
         if self._target and self.protocol.rows > 1:
-            marks = shown["fewest_ratings"], shown["meets_target"]
-            columns["Target"] = list(np.select(marks, ["met, fewest", "met"], ""))
+            columns["Target"] = target_cells(shown)
         total = len(self._frame) if self.protocol.rows > 1 else len(shown)
         return [Table(title, table.without_blanks(columns), self._notes(), total_rows=total)]
 
@@ -176,6 +175,10 @@ class Reliability(Result):
             "as against a pass mark. Reliability is not accuracy: a mistake that every rating "
             "shares counts as signal."
         ]
+        if {"observed", "latent"} <= set(self._frame["scale"]):
+            notes.append(
+                "Observed is the mean label, which you act on. Latent is the continuous judgement behind it."
+            )
         if protocol.within:
             notes.append(
                 f"Comparisons are within one {protocol.layout.design.name(protocol.within)}."
@@ -186,32 +189,52 @@ class Reliability(Result):
         if self._frame["extrapolated"].any():
             notes.append("Counts above those collected assume that new levels are like the old.")
         if self._target:
-            notes += self._target_notes(*self._target)
-        return notes
-
-    def _target_notes(self, target: float, coefficient: str) -> list[str]:
-        notes = []
-        for _, rows in self._frame.groupby(SCORE_KEYS, sort=False):
-            reached = rows["meets_target"].any()
-            pool = rows[rows["fewest_ratings"]] if reached else rows
-            best = pool.loc[[pool[coefficient].idxmax()]]
-            row, (subject,) = best.iloc[0], score_names(best, self._frame)
-            lower = row[f"{coefficient}_lower"]
-            found = f"{panel_phrase(self.protocol, row)}, {coefficient} {row[coefficient]:.3f}"
-            found += (
-                f", though it may be as low as {lower:.3f}" if reached and lower < target else ""
-            )
-            goal = f"{coefficient} {target:g}{f' for {subject}' if subject else ''}"
-            notes.append(
-                f"Fewest ratings that reach {goal}: {found}."
-                if reached
-                else f"No allocation here reaches {goal}. The nearest: {found}."
-            )
+            notes += target_notes(self._frame, protocol, *self._target[::-1])
         return notes
 
 
 class DStudy(Reliability):
     """G and Phi over a grid of planned panels."""
+
+
+def screened(frame: pd.DataFrame, estimate: str, target: float) -> pd.DataFrame:
+    """A frame with `meets_target`, and `fewest_ratings` among each score's rows that do."""
+    # An estimate that equals the target must not miss it by rounding.
+    meets = frame[estimate] >= target - 1e-12
+    ratings = frame["ratings_per_item"].where(meets)
+    fewest = ratings == ratings.groupby([frame[key] for key in SCORE_KEYS]).transform("min")
+    return frame.assign(meets_target=meets, fewest_ratings=fewest)
+
+
+def target_cells(frame: pd.DataFrame) -> list[str]:
+    """The printed column of a screened frame."""
+    if "meets_target" not in frame:
+        return []
+    return list(
+        np.select([frame["fewest_ratings"], frame["meets_target"]], ["met, fewest", "met"], "")
+    )
+
+
+def target_notes(
+    frame: pd.DataFrame, protocol: Protocol, estimate: str, target: float
+) -> list[str]:
+    """For each score, the smallest panel that reaches the target, or else the nearest."""
+    notes = []
+    for _, rows in frame.groupby(SCORE_KEYS, sort=False):
+        reached = rows["meets_target"].any()
+        pool = rows[rows["fewest_ratings"]] if reached else rows
+        best = pool.loc[[pool[estimate].idxmax()]]
+        row, (subject,) = best.iloc[0], score_names(best, frame)
+        lower = row[f"{estimate}_lower"]
+        found = f"{panel_phrase(protocol, row)}, {estimate} {row[estimate]:.3f}"
+        found += f", though it may be as low as {lower:.3f}" if reached and lower < target else ""
+        goal = f"{estimate} {target:g}{f' for {subject}' if subject else ''}"
+        notes.append(
+            f"Fewest ratings that reach {goal}: {found}."
+            if reached
+            else f"No allocation here reaches {goal}. The nearest: {found}."
+        )
+    return notes
 
 
 def count_cells(protocol: Protocol, frame: pd.DataFrame) -> dict[str, list[str]]:

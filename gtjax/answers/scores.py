@@ -1,16 +1,15 @@
 """The scores that an answer reports on, and the one route to their intervals."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gtjax.declare import latent
 from gtjax.declare.design import Names, as_names
 from gtjax.errors import DesignError, is_number, proportion, quote, require_choice
-from gtjax.results.decomposition import Decomposition
+from gtjax.results.decomposition import Decomposition, Measure
 from gtjax.results.layout import Layout
 from gtjax.results.study import Study
 from gtjax.runtime import compiled, padded_size
@@ -35,6 +34,22 @@ class Uncertainty:
     def heading(self) -> str:
         return f"{100 * self.level:g}% interval"
 
+    def run(
+        self, kernel: Callable[..., Answer], by_row: tuple[Any, ...], measure: Measure
+    ) -> Answer:
+        """A kernel's answer for each row of a grid, which is padded to one of a few sizes."""
+        rows = len(by_row[0])
+        size = 4 if rows <= 4 else -(-padded_size(rows) // coefficients.CHUNK) * coefficients.CHUNK
+        padded = (
+            None if values is None else values[np.minimum(np.arange(size), rows - 1)]
+            for values in by_row
+        )
+        answer = kernel(*padded, *measure, level=self.level, optimise=rows > 500)
+        estimate, se, lower, upper = (field[:rows] for field in answer)
+        if self.interval is None or np.isnan(measure.vcov[0, 0]):
+            lower = upper = np.full_like(estimate, np.nan)
+        return Answer(estimate, se, lower, upper)
+
 
 @dataclass(frozen=True, eq=False)
 class Score:
@@ -43,6 +58,7 @@ class Score:
     outcome: str
     kind: str
     scale: str
+    weights: np.ndarray  # By outcome.
     decomposition: Decomposition
     forms: np.ndarray  # Take a packed covariance between outcomes to this score's own.
     layout: Layout  # Of the rows that have this score.
@@ -62,17 +78,9 @@ class Score:
 
     def coefficients(self, weights: np.ndarray, uncertainty: Uncertainty) -> Answer:
         """G and Phi for each allocation's source weights."""
-        measure = self.decomposition.measure(self.forms, uncertainty.interval)
-        rows = len(weights)
-        size = 4 if rows <= 4 else -(-padded_size(rows) // coefficients.CHUNK) * coefficients.CHUNK
-        padded = np.concatenate([weights, np.repeat(weights[-1:], size - rows, axis=0)])
-        estimate, se, lower, upper = (
-            field[:rows]
-            for field in _study(padded, *measure, level=uncertainty.level, optimise=rows > 500)
+        return uncertainty.run(
+            _study, (weights,), self.decomposition.measure(self.forms, uncertainty.interval)
         )
-        if uncertainty.interval is None or self.decomposition.vcov is None:
-            lower = upper = np.full_like(estimate, np.nan)
-        return Answer(estimate, se, lower, upper)
 
 
 def estimate_columns(name: str, answer: Answer, index: Any) -> dict[str, np.ndarray]:
@@ -89,26 +97,40 @@ def select(
     chosen = as_names(outcome, "outcome") or study.outcomes
     for name in chosen:
         require_choice(name, [*study.outcomes, *["composite"] * (weights is not None)], "outcome")
-    decomposition, spans = study.decomposition, latent.spans(study.families)
-    units = np.eye(len(decomposition.dimensions))
-
-    def score(name: str, kind: str, members: np.ndarray, directions: np.ndarray) -> Score:
-        own = "latent" if any(study.families[m].is_discrete for m in members) else "observed"
-        layout = study.layout.having(members)
-        return Score(name, kind, own, decomposition, linalg.congruence(directions), layout)
-
-    scores = [
-        score(name, "outcome", np.array([index]), units[spans[index]])
+    subjects = [
+        (name, "outcome", np.eye(len(study.outcomes))[index])
         for index, name in enumerate(study.outcomes)
         if name in chosen
     ]
     if weights is not None:
-        vector = _weights(study, weights)
-        direction = vector @ units[[span[0] for span in spans]]
-        scores.append(score("composite", "composite", np.flatnonzero(vector), direction[None]))
-    if not (found := tuple(score for score in scores if scale in (None, score.scale))):
-        raise DesignError(f"These outcomes have no {scale} scale. Leave scale= out.")
-    return found
+        subjects.append(("composite", "composite", _weights(study, weights)))
+    scores = []
+    for name, kind, vector in subjects:
+        members = np.flatnonzero(vector)
+        has_latent = any(study.decomposition.scales[member] == "latent" for member in members)
+        for own in ("observed", "latent")[: 1 + has_latent]:
+            if scale in (None, own):
+                decomposition = (
+                    study.decomposition if own == "latent" else study.observed.decomposition
+                )
+                units = np.eye(len(decomposition.dimensions))
+                directions = sum(
+                    vector[member] * units[decomposition.spans[member]] for member in members
+                )
+                forms = linalg.congruence(np.asarray(directions))
+                scores.append(
+                    Score(
+                        name, kind, own, vector, decomposition, forms, study.layout.having(members)
+                    )
+                )
+    if not scores and any(family.is_discrete for family in study.families):
+        raise DesignError(
+            "The latent scale is withheld: no estimator gets it right on ratings like these. "
+            'Use scale="observed", or fit with estimator="laplace" for a biased figure.'
+        )
+    if not scores:
+        raise DesignError("Gaussian scores have no latent scale. Leave scale= out.")
+    return tuple(scores)
 
 
 def _weights(study: Study, weights: Any) -> np.ndarray:

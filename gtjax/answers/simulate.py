@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gtjax.answers import grid
+from gtjax.answers.generator import Generator, label_codes
 from gtjax.answers.protocol import Protocol
 from gtjax.declare import latent
 from gtjax.declare.design import REPLICATES
@@ -45,54 +46,40 @@ def simulate(fit: Study, *, n_items: int, counts: Any = None, seed: int) -> pd.D
     random = np.random.default_rng(whole_number(seed, "seed", least=0))
     codes = _rows(fit, whole_number(n_items, "n_items"), counts)
     rows = len(codes[REPLICATES])
-    values = np.zeros((rows, len(fit.decomposition.dimensions)))
-    covariances = fit.decomposition.covariances.copy()
-    covariances[-1] -= latent.link_noise(fit.families)
-    for term, covariance in zip(fit.layout.terms, covariances, strict=True):
+    generator, effects, noise = Generator.of(fit), np.zeros((rows, 1)), np.zeros((rows, 1))
+    # The last source drawn is the residual, which stays apart from the effects.
+    for term, root in zip(fit.layout.terms, generator.roots(), strict=True):
         level, levels = combine(
             ((codes[c], int(codes[c].max()) + 1) for c in codes if c in term), rows
         )
-        values += (random.standard_normal((levels, len(covariance))) @ _root(covariance).T)[level]
-    table = {column: codes[column] + 1 for column in fit.design.columns}
+        effects, noise = (
+            effects + noise,
+            (random.standard_normal((levels, len(root))) @ root)[level],
+        )
+
+    table: dict[str, Any] = {column: codes[column] + 1 for column in fit.design.columns}
     if codes[REPLICATES].any():
         table.setdefault("replicate", codes[REPLICATES] + 1)
-    parts = zip(fit.outcomes, fit.families, latent.spans(fit.families), strict=True)
-    ratings = {
-        outcome: _ratings(
-            family, values[:, span], fit.coef[latent.coef_names(outcome, family)].to_numpy(), random
-        )
-        for outcome, family, span in parts
-    }
-    return pd.DataFrame(table | ratings)
+    for outcome, family, span, coef in zip(
+        fit.outcomes, fit.families, latent.spans(fit.families), generator.coef, strict=True
+    ):
+        if family.is_discrete:
+            variance = generator.covariances[-1, span[0], span[0]]
+            table[outcome] = _labels(
+                family,
+                label_codes(family, coef, effects[:, span], noise[:, span], variance, random),
+            )
+        else:
+            table[outcome] = effects[:, span[0]] + noise[:, span[0]] + coef
+    return pd.DataFrame(table)
 
 
-def _ratings(
-    family: Family, effects: np.ndarray, coef: np.ndarray, random: np.random.Generator
-) -> Any:
-    """Scores, or labels by adding the link's noise to the latent effects."""
-    if not family.is_discrete:
-        return effects[:, 0] + coef
-    if family.name == "categorical":
-        utilities = np.pad(effects + coef, ((0, 0), (1, 0)))
-        chosen = np.argmax(utilities + random.gumbel(size=utilities.shape), axis=1)
-        codes = np.array(latent.class_order(family))[chosen]
-    else:
-        noise = random.normal if family.link == "probit" else random.logistic
-        codes = np.searchsorted(
-            latent.thresholds(family, coef), effects[:, 0] + noise(size=len(effects))
-        )
+def _labels(family: Family, codes: np.ndarray) -> Any:
+    """Numbers as they are; text as a categorical that carries any order."""
     levels = pd.Index(latent.levels(family))
     if pd.api.types.is_numeric_dtype(levels):
         return levels.to_numpy()[codes]
     return pd.Categorical.from_codes(codes, levels, ordered=family.name != "categorical")
-
-
-def _root(covariance: np.ndarray) -> np.ndarray:
-    """A factor that exists for singular matrices too, whatever the outcomes' units."""
-    sd = np.sqrt(np.maximum(np.diag(covariance), 0.0))
-    safe = np.where(sd > 0, sd, 1.0)
-    values, vectors = np.linalg.eigh(covariance / np.outer(safe, safe))
-    return sd[:, None] * (vectors * np.sqrt(np.where(values > 1e-12, values, 0.0))) @ vectors.T
 
 
 def _rows(study: Study, n_items: int, counts: Any) -> dict[str, np.ndarray]:

@@ -37,6 +37,13 @@ def coef_names(outcome: str, family: Family) -> list[str]:
     return [f"{outcome}[{low}|{high}]" for low, high in itertools.pairwise(levels(family))]
 
 
+def mean_names(outcome: str, family: Family) -> list[str]:
+    """An outcome's mean score, or each class's share."""
+    if family.name != "categorical":
+        return [outcome]
+    return [f"{outcome}[{level}]" for level in levels(family)]
+
+
 def all_dimensions(outcomes: Sequence[str], families: Sequence[Family]) -> tuple[str, ...]:
     return tuple(itertools.chain(*map(dimension_names, outcomes, families)))
 

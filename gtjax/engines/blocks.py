@@ -10,6 +10,7 @@ import numpy as np
 from gtjax.declare import latent
 from gtjax.engines import encoding, starts, verdict
 from gtjax.engines.objective import Objective
+from gtjax.engines.pairwise import Pairwise
 from gtjax.engines.problem import Estimate, Problem, zero_residual_note
 from gtjax.results.decomposition import Decomposition, Pivot, transform_vcov
 from gtjax.results.diagnostics import Diagnostics
@@ -30,7 +31,7 @@ class _Attempt:
     def __init__(
         self, objective: Objective, start: np.ndarray, method: str, problem: Problem, bar: Progress
     ) -> None:
-        self.objective, self.sources = objective, len(problem.structures)
+        self.objective, self.sources = objective, len(problem.constraints.structures)
         aim, state = problem.control.tolerance * 0.01, _begin(start, method=method)
         guess, mode = objective.no_effects(), None
         while state.unfinished(aim, problem.control.max_steps) and (
@@ -94,17 +95,17 @@ def _latent_variance(point: Any, objective: Objective) -> float:
     return 0.0 if objective.gaussian else float(np.max(point[: objective.cone.held.size]))
 
 
-def estimate(problem: Problem) -> Estimate:
+def estimate(problem: Problem, pairwise: Pairwise | None = None) -> Estimate:
     """Exact REML or ML for Gaussian scores; the Laplace approximation if any outcome is a label."""
     control, objective = problem.control, Objective(problem)
     method = "bfgs" if control.optimizer == "auto" else control.optimizer
-    start, rest = starts.from_moments(problem, objective.values)
-    for index, matrix in problem.starts.items():
+    start, rest = starts.for_blocks(problem, objective.values, pairwise)
+    for index, matrix in problem.constraints.starts.items():
         start[index] = linalg.pack(matrix) / objective.scaling
     tried: list[_Attempt] = []
 
     def attempt(index: int) -> Optimum:
-        covariances = replace(problem, cone=objective.cone).restrict(
+        covariances = replace(problem.constraints, cone=objective.cone).restrict(
             verdict.perturbed(start, index)
         )
         tried.append(_Attempt(objective, np.r_[covariances.ravel(), rest], method, problem, bar))
@@ -125,11 +126,15 @@ def estimate(problem: Problem) -> Estimate:
 
 def _labelled(problem: Problem, best: _Attempt, diagnostics: Diagnostics) -> Estimate:
     """An optimum in the user's units."""
-    objective, units, size = best.objective, best.objective.units, problem.cone.held.size
+    objective, units, size = (
+        best.objective,
+        best.objective.units,
+        problem.constraints.cone.held.size,
+    )
     gaussian = latent.gaussian_dimensions(problem.panel.families)
-    packed = best.point[:size].reshape(problem.cone.held.shape).copy()
+    packed = best.point[:size].reshape(problem.constraints.cone.held.shape).copy()
     ranks = np.asarray(best.optimum.curvature.ranks)
-    estimated = gaussian & (problem.structures[-1] != "fixed")
+    estimated = gaussian & (problem.constraints.structures[-1] != "fixed")
     positive = np.diag(linalg.unpack(packed[-1])) > 0
     packed[-1] += linalg.pack(np.diag(sites.RESIDUAL_FLOOR * (estimated & positive)))
     packed *= objective.scaling
@@ -144,13 +149,15 @@ def _labelled(problem: Problem, best: _Attempt, diagnostics: Diagnostics) -> Est
     vcov = best.vcov if best.deferred and problem.control.keep_data else best.vcov()
     offsets = np.asarray(best.mode.mean)
     return Estimate(
-        Decomposition(problem.dimensions, linalg.unpack(packed), vcov, pivot),
+        Decomposition.of(
+            problem.panel.outcomes, problem.panel.families, linalg.unpack(packed), vcov, pivot
+        ),
         encoding.coef(
             problem.panel, offsets * units.spread + units.centre, best.point[size + len(offsets) :]
         ),
         float(best.optimum.deviance),
         diagnostics,
-        problem.singular(ranks),
+        problem.constraints.singular(ranks),
         notes=(zero_residual_note(problem),) * bool(estimated.any() and ranks[-1] < len(gaussian)),
         row_effects=(np.asarray(best.mode.predictor)[objective.tiling.slots] - offsets)
         * units.spread,

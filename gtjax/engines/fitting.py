@@ -6,7 +6,7 @@ from typing import Any
 from gtjax.declare.control import Control
 from gtjax.declare.design import Design, Names
 from gtjax.declare.family import FamilyLike
-from gtjax.engines import blocks, moments, strata
+from gtjax.engines import blocks, labels, moments, strata
 from gtjax.engines.problem import Problem
 from gtjax.errors import DesignError, quote, require_choice
 from gtjax.panel import gaps, identifiability
@@ -16,7 +16,7 @@ from gtjax.results.fit import Fit
 MAX_BLOCK_SOURCES = 128
 
 _FOR_SCORES = ("reml", "ml", "anova")
-_FOR_LABELS = ("laplace",)
+_FOR_LABELS = ("pairwise", "laplace")
 
 
 def fit(
@@ -44,7 +44,8 @@ def fit(
     family
         A `Family`, its name, or a dict of either by outcome.
     estimator
-        For scores ``"reml"`` (which ``"auto"`` means), ``"ml"`` or ``"anova"``; for labels ``"laplace"``.
+        For scores ``"reml"`` (which ``"auto"`` means), ``"ml"`` or ``"anova"``; for labels
+        ``"pairwise"`` or ``"laplace"``, of which ``"auto"`` picks the one that suits the data.
     covariance
         Between outcomes, for each source: ``"unstructured"``, ``"diagonal"``, or for a categorical
         outcome ``"exchangeable"``. In a dict by source, those left out are unstructured.
@@ -67,8 +68,8 @@ def fit(
     panel = build(data, outcomes, design, family)
     labelled = any(family.is_discrete for family in panel.families)
     suitable = _FOR_LABELS if labelled else _FOR_SCORES
-    estimator = suitable[0] if estimator == "auto" else estimator
-    if estimator not in suitable:
+    estimator = "reml" if estimator == "auto" and not labelled else estimator
+    if estimator not in ("auto", *suitable):
         raise DesignError(
             f"The estimator {estimator!r} does not suit {'labels' if labelled else 'Gaussian scores'}. "
             f"Use {' or '.join(map(repr, suitable))}, or change family."
@@ -81,7 +82,9 @@ def fit(
         )
     identifiability.require_identified(panel)
     problem = Problem.of(panel, estimator, covariance, residual, control)
-    if by_strata:
+    if labelled:
+        estimator, found = labels.estimate(problem)
+    elif by_strata:
         found = strata.estimate(problem)
     elif estimator == "anova":
         found = moments.unbalanced_anova(problem)
@@ -93,10 +96,11 @@ def fit(
         layout=problem.layout,
         decomposition=found.decomposition,
         _coef=found.coef,
+        _observed=found.observed,
         estimator=estimator,
         deviance=found.deviance,
         nobs=len(panel.values),
-        n_parameters=problem.free_parameters + (estimator != "reml") * len(found.coef),
+        n_parameters=problem.constraints.free_parameters + (estimator != "reml") * len(found.coef),
         diagnostics=found.diagnostics,
         notes=(*gaps.notes(panel), *panel.notes, *found.notes),
         singular=found.singular,

@@ -95,7 +95,9 @@ def unbalanced_anova(problem: Problem) -> Estimate:
     panel, terms = problem.panel, problem.layout.terms
     unbiased = linalg.pack(henderson(panel.grouping, terms, panel.values))
     df, loadings = (array[1:] for array in Likeness.of(panel.grouping, terms))
-    pivot = Pivot(loadings @ unbiased, df, loadings, problem.restrict(unbiased) - unbiased)
+    pivot = Pivot(
+        loadings @ unbiased, df, loadings, problem.constraints.restrict(unbiased) - unbiased
+    )
     return anova_estimate(problem, "blocks", unbiased, np.linalg.inv(loadings), pivot)
 
 
@@ -106,18 +108,18 @@ def anova_estimate(
 
     A negative variance is zeroed with its covariances. The rest stay unbiased, as in mGENOVA.
     """
-    raw = linalg.unpack(problem.restrict(unbiased))
+    raw = linalg.unpack(problem.constraints.restrict(unbiased))
     kept = np.linalg.diagonal(raw) > 0
     truncated = np.where(kept[:, :, None] & kept[:, None, :], raw, 0.0)
     # A mean square M is Wishart, with covariance 2 (M x M) / df.
     spread = 2 * linalg.congruence(linalg.unpack(pivot.mean_squares)) / pivot.df[:, None, None]
-    entries, free = range(unbiased.shape[1]), problem.cone.free
+    entries, free = range(unbiased.shape[1]), problem.constraints.cone.free
     vcov = np.array([[(linear * spread[:, e, f]) @ linear.T for f in entries] for e in entries])
     vcov = np.einsum("tae,eftu,ubf->taub", free, vcov, free, optimize=True).reshape(
         unbiased.size, -1
     )
     return Estimate(
-        Decomposition(problem.dimensions, truncated, vcov, pivot),
+        Decomposition.of(problem.panel.outcomes, problem.panel.families, truncated, vcov, pivot),
         pd.Series(np.nanmean(problem.panel.values, axis=0), list(problem.dimensions), name="coef"),
         math.nan,
         Diagnostics(engine, verdict.not_assessed()),

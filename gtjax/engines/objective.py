@@ -31,7 +31,7 @@ class Objective:
 
     def __init__(self, problem: Problem) -> None:
         panel, terms = problem.panel, problem.layout.terms
-        self.units = encoding.Units.of(panel, problem.structures[-1] == "pooled")
+        self.units = encoding.Units.of(panel, problem.constraints.structures[-1] == "pooled")
         self.values = self.units.standardise(panel)
         self.gaussian = not any(family.is_discrete for family in panel.families)
 
@@ -60,7 +60,9 @@ class Objective:
         with jax.enable_x64():
             self.likelihood = jax.device_put(likelihood)
         self.scaling = np.diag(linalg.congruence(np.diag(self.units.spread)))
-        self.cone = problem.cone._replace(held=problem.cone.held / self.scaling)
+        self.cone = problem.constraints.cone._replace(
+            held=problem.constraints.cone.held / self.scaling
+        )
         spreads = self.units.spread[[span[0] for span in latent.spans(panel.families)]]
         self.constant = 2 * ((~np.isnan(self.values)).sum(axis=0) - restricted) @ np.log(spreads)
         self.constant -= restricted * dimension * math.log(2 * math.pi)

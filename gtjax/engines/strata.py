@@ -8,23 +8,16 @@ import pandas as pd
 
 from gtjax.declare.design import REPLICATES
 from gtjax.declare.formula import Term
-from gtjax.engines import verdict
+from gtjax.engines import wishart
 from gtjax.engines.moments import anova_estimate
 from gtjax.engines.problem import Estimate, Problem, require_memory, zero_residual_note
 from gtjax.errors import DataError, DesignError, listing
 from gtjax.panel.panel import Panel
-from gtjax.results.decomposition import Decomposition, Pivot, transform_vcov
+from gtjax.results.decomposition import Decomposition, Pivot
 from gtjax.results.diagnostics import Diagnostics
-from gtjax.runtime import compiled
 from gtjax_kernels import linalg
 from gtjax_kernels import strata as kernel
-from gtjax_kernels.search import Optimum
 from gtjax_kernels.strata import Strata
-
-# A residual below this share of the total variance is zero but for rounding.
-_ZERO_RESIDUAL = 1e-12
-
-_fit = compiled(kernel.fit, "method")
 
 
 class Plan:
@@ -86,93 +79,41 @@ def estimate(problem: Problem) -> Estimate:
     scores -= means
     mean_squares = plan.mean_squares(kernel.cross_products(scores.reshape(*sizes.values(), -1)))
     unbiased = plan.moments(mean_squares)
-    offset = problem.restrict(unbiased) - unbiased
+    offset = problem.constraints.restrict(unbiased) - unbiased
     pivot = Pivot(mean_squares[1:], plan.df[1:], plan.loadings[1:], offset)
-    coef = pd.Series(means, index=list(panel.outcomes), name="coef")
     if problem.estimator == "anova":
         linear = plan.moments(np.eye(len(plan.df)))[:, 1:]
         return anova_estimate(problem, "strata", unbiased, linear, pivot)
-    return _likelihood(problem, plan, mean_squares, pivot, coef)
 
-
-def _likelihood(
-    problem: Problem, plan: Plan, mean_squares: np.ndarray, pivot: Pivot, coef: pd.Series
-) -> Estimate:
-    control, rows, dimension = problem.control, len(problem.panel.values), len(problem.dimensions)
-    total = linalg.unpack(plan.df @ mean_squares / (rows - 1))
-    basis = working_basis(problem, total, linalg.unpack(mean_squares[-1]), plan.df[-1])
-    forward, back = linalg.congruence(np.linalg.inv(basis)), linalg.congruence(basis)
-    df = np.r_[float(problem.estimator == "ml"), plan.df[1:]]
-    working = mean_squares @ forward.T
-
-    # With no residual the likelihood is unbounded. Adding a trace of noise gives its limit.
-    noise = problem.restrict(np.broadcast_to(working[-1], pivot.offset.shape))[-1]
-    vanishes = problem.structures[-1] != "fixed" and (
-        np.linalg.eigvalsh(linalg.unpack(noise))[0] < _ZERO_RESIDUAL
-    )
-    trace = vanishes * _ZERO_RESIDUAL * linalg.pack(np.eye(dimension))
-    working[1:] += trace
-
-    start = plan.moments(working)
-    start[-1] = working[-1]
-    for index, matrix in problem.starts.items():
-        start[index] = forward @ linalg.pack(matrix)
-    cone = problem.cone._replace(held=problem.cone.held @ forward.T)
-    method = "newton" if control.optimizer == "auto" else control.optimizer
-    aim = control.tolerance * (1e-6 if method == "newton" else 1e-4)
-    constant = df.sum() * (dimension * math.log(2 * math.pi) + 2 * np.linalg.slogdet(basis)[1])
-    constant += (problem.estimator == "reml") * dimension * math.log(rows)
-
-    def attempt(index: int) -> Optimum:
-        strata, first = Strata(working, df, plan.loadings), verdict.perturbed(start, index)
-        found = _fit(strata, first, cone, aim, control.max_steps, method=method)
-        return found._replace(deviance=found.deviance + constant)
-
-    optimum, checks, attempts = verdict.best_attempt(attempt, method, control)
-    packed = np.array(optimum.point).reshape(start.shape)
-    packed[-1] -= trace
-    covariances = linalg.unpack(packed @ back.T)
-    if vanishes:
-        negligible = np.linalg.diagonal(covariances) < 10 * _ZERO_RESIDUAL * np.diag(total)
-        covariances = np.where(negligible[:, :, None] | negligible[:, None, :], 0.0, covariances)
-    vcov = transform_vcov(np.asarray(optimum.curvature.vcov), back, len(start))
+    restricted = problem.estimator == "reml"
+    strata = Strata(mean_squares, np.r_[float(not restricted), plan.df[1:]], plan.loadings)
+    if problem.constraints.structures[-1] == "unstructured":
+        _require_independent(problem, strata)
+    constant = restricted * len(means) * math.log(len(scores))
+    found = wishart.minimise(strata, unbiased, problem.constraints, problem.control, constant)
     return Estimate(
-        Decomposition(problem.dimensions, covariances, vcov, pivot),
-        coef,
-        float(optimum.deviance),
-        Diagnostics("strata", checks, attempts),
-        problem.singular(np.asarray(optimum.curvature.ranks)),
-        notes=(zero_residual_note(problem),) if vanishes else (),
+        Decomposition.of(panel.outcomes, panel.families, found.covariances, found.vcov, pivot),
+        pd.Series(means, index=list(panel.outcomes), name="coef"),
+        found.deviance,
+        Diagnostics("strata", found.checks, found.attempts),
+        problem.constraints.singular(found.ranks),
+        notes=(zero_residual_note(problem),) * bool(found.no_residual),
     )
 
 
-def working_basis(
-    problem: Problem, total: np.ndarray, residual: np.ndarray, residual_df: float
-) -> np.ndarray:
-    """Columns in which the outcomes have unit variance, keeping every declared structure.
-
-    If there is none to keep, they also make the total and the residual diagonal, so that neither
-    near-copies among the outcomes nor a residual that vanishes in some direction costs precision.
-    """
-    sd = np.sqrt(np.diag(total))
-    values, vectors = np.linalg.eigh(total / np.outer(sd, sd))
-    if problem.structures[-1] == "pooled":
-        return np.eye(len(sd)) * np.sqrt(np.mean(sd**2))
-    if problem.structures[-1] == "unstructured" and residual_df < len(sd):
+def _require_independent(problem: Problem, strata: Strata) -> None:
+    """A residual covariance between outcomes needs enough rows, and outcomes that differ."""
+    total = wishart.total_covariance(strata)
+    if strata.df[-1] < len(total):
         raise DesignError(
-            f"There are too few ratings to estimate a residual covariance between {len(sd)} "
+            f"There are too few ratings to estimate a residual covariance between {len(total)} "
             'outcomes. Pass residual="diagonal", fit fewer outcomes together, or rate more items.'
         )
-    if problem.structures[-1] == "unstructured" and values[0] < 1e-10:
-        linked = [
-            n for n, v in zip(problem.dimensions, vectors[:, 0], strict=True) if abs(v) > 1e-4
-        ]
+    sd = np.sqrt(np.diag(total))
+    values, vectors = np.linalg.eigh(total / np.outer(sd, sd))
+    if values[0] < wishart.COLLINEAR:
+        linked = np.array(problem.dimensions)[np.abs(vectors[:, 0]) > 1e-4]
         raise DataError(
             f"The outcomes {listing(linked)} are exact combinations of each other. Leave one out; "
             "for a total or a mean, fit its parts and pass weights= to gt.reliability."
         )
-    if not set(problem.structures) <= {"unstructured", "fixed"} or values[0] < 1e-10:
-        return np.diag(sd)
-    root = sd[:, None] * vectors * np.sqrt(values)
-    whitened = np.linalg.solve(root, np.linalg.solve(root, residual).T)
-    return root @ np.linalg.eigh(whitened)[1]

@@ -58,6 +58,10 @@ class Panel:
         return estimable_terms(self.design, self.replicates > 1)
 
     @property
+    def object_side(self) -> Term:
+        return self.design.closure(self.design.objects)
+
+    @property
     def sources(self) -> tuple[str, ...]:
         return source_names(self.design, self.terms)
 

@@ -1,17 +1,18 @@
 """Covariance components on one scale, with what is known of their uncertainty."""
 
-import functools
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
+from gtjax.declare import latent
+from gtjax.declare.family import Family
+from gtjax.results.draws import chi_squares
 from gtjax_kernels import coefficients, linalg
 
-DRAWS = 1024
 _FEWEST_DF = 0.5
 
 
@@ -50,35 +51,56 @@ class Pivot:
             df = np.clip(2.0 / np.maximum(variance, 1e-12), _FEWEST_DF, df)
         expected = self.loadings @ components[:, 0]
         expected = np.maximum(expected, 1e-12 * expected.max() + 1e-300)
-        # The strata with fewest degrees of freedom matter most, so they get the best sequences.
-        columns = np.argsort(np.argsort(self.df, kind="stable")).tolist()
-        chi_square = np.stack(list(map(_chi_square, df.tolist(), columns)))
+        chi_square = chi_squares(df, order=self.df)
         draws = coefficients.pivotal_draws(mean_squares, expected, df, self.loadings, chi_square)
         return draws + (self.offset @ forms.T)[:, :, None]
 
 
-@functools.lru_cache(maxsize=8192)
-def _chi_square(df: float, column: int) -> np.ndarray:
-    """One column of a fixed Latin hypercube, so that the same data give the same interval.
+@dataclass(frozen=True, eq=False)
+class Resamples:
+    """Draws of the packed covariances that an engine has already made."""
 
-    Ranks of a Halton-like pair (index, multiples of a quadratic irrational) spread every pair of
-    columns evenly; each column alone holds exact quantiles.
-    """
-    step = math.sqrt(column * column + 4) / 2 + column / 2 if column else 1 / DRAWS
-    ranks = np.argsort(np.argsort(((np.arange(DRAWS) + 0.5) * step) % 1.0))
-    if column >= 8:
-        ranks = np.random.default_rng(column).permutation(DRAWS)
-    return coefficients.chi_square_quantiles((ranks + 0.5) / DRAWS, np.float64(df))
+    packed: Float[np.ndarray, "source entry draw"]
+
+    def draws(self, forms: np.ndarray, components: np.ndarray, vcov: np.ndarray) -> np.ndarray:
+        return forms @ self.packed
 
 
 @dataclass(frozen=True, eq=False)
 class Decomposition:
-    """Each source's covariance between the dimensions of the outcomes. A model has no uncertainty."""
+    """Each source's covariance between the outcomes' dimensions. A model has no uncertainty.
+
+    `scales` and `spans` give each outcome's scale and its dimensions.
+    """
 
     dimensions: tuple[str, ...]
+    scales: tuple[str, ...]
+    spans: tuple[np.ndarray, ...]
     covariances: Float[np.ndarray, "source dim dim"]
     _vcov: np.ndarray | Callable[[], np.ndarray] | None = None
-    pivot: Pivot | None = None
+    pivot: Pivot | Resamples | None = None
+
+    @classmethod
+    def of(
+        cls, outcomes: Sequence[str], families: Sequence[Family], *fields: Any
+    ) -> "Decomposition":
+        """With labels on their latent scale."""
+        scales = tuple("latent" if family.is_discrete else "observed" for family in families)
+        return cls(
+            latent.all_dimensions(outcomes, families),
+            scales,
+            tuple(latent.spans(families)),
+            *fields,
+        )
+
+    @classmethod
+    def by_outcome(
+        cls, outcomes: Sequence[str], scales: Sequence[str], *fields: Any
+    ) -> "Decomposition":
+        """With one dimension for each outcome; a categorical one is the sum over its classes."""
+        return cls(
+            tuple(outcomes), tuple(scales), tuple(np.arange(len(outcomes))[:, None]), *fields
+        )
 
     def __post_init__(self) -> None:
         self.covariances.setflags(write=False)
@@ -105,6 +127,13 @@ class Decomposition:
         vcov = transform_vcov(self.vcov, forms, len(components))
         drawn = self.pivot.draws(forms, components, vcov) if draw and self.pivot else None
         return Measure(components, vcov, drawn)
+
+
+class ObservedScale(NamedTuple):
+    """Components of the ratings as scored, with each outcome's mean score or class shares."""
+
+    decomposition: Decomposition
+    means: pd.Series
 
 
 def transform_vcov(vcov: np.ndarray, change: np.ndarray, sources: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The checks behind a fit's one verdict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import pandas as pd
@@ -16,6 +16,7 @@ class Check(NamedTuple):
     measurement: float
     limit: float
     detail: str
+    binding: bool = True  # Whether failing it rejects the fit.
 
     @property
     def status(self) -> str:
@@ -43,7 +44,7 @@ class Diagnostics(Result):
 
     @property
     def accepted(self) -> bool:
-        """Whether no check failed."""
+        """Whether every numerical check passed. Adequacy describes the estimator, not the search."""
         return not self.failures
 
     @property
@@ -52,13 +53,13 @@ class Diagnostics(Result):
         return [
             f"{check.check} is {check.measurement:.3g} against a limit of {check.limit:.3g}"
             for check in self._checks
-            if check.passed is False
+            if check.passed is False and check.binding
         ]
 
     @property
     def checks(self) -> pd.DataFrame:
         """`check`, `status`, `measurement`, `limit` and `detail`."""
-        frame = pd.DataFrame(self._checks).drop(columns="passed")
+        frame = pd.DataFrame(self._checks).drop(columns=["passed", "binding"])
         frame.insert(1, "status", [check.status for check in self._checks])
         return frame
 
@@ -66,6 +67,9 @@ class Diagnostics(Result):
     def attempts(self) -> pd.DataFrame:
         """A row for each run of the optimiser; `selected` marks the one reported."""
         return pd.DataFrame(self._attempts, columns=Attempt._fields)
+
+    def with_check(self, check: Check) -> "Diagnostics":
+        return replace(self, _checks=(*self._checks, check))
 
     def to_frame(self) -> pd.DataFrame:
         """The checks."""

@@ -1,6 +1,7 @@
 """The result of `gt.fit`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,13 @@ from gtjax_kernels import linalg, sites
 
 _probabilities = compiled(sites.level_probabilities, "link")
 
-_ESTIMATOR_NAMES = {"reml": "REML", "ml": "ML", "anova": "ANOVA", "laplace": "Laplace"}
+_ESTIMATOR_NAMES = {
+    "reml": "REML",
+    "ml": "ML",
+    "anova": "ANOVA",
+    "laplace": "Laplace",
+    "pairwise": "pairs of ratings",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +57,7 @@ class Fit(Study):
     notes: tuple[str, ...]
     singular: np.ndarray
     raw: np.ndarray | None
-    row_effects: np.ndarray | None
+    row_effects: Callable[[], np.ndarray] | np.ndarray | None
     panel: Panel | None
 
     @property
@@ -90,14 +97,16 @@ class Fit(Study):
         labelled = [index for index, family in enumerate(self.families) if family.is_discrete]
         if not labelled:
             raise DesignError("Gaussian scores have no labels. Set family to fit labels.")
-        if self.panel is None or self.row_effects is None:
+        if self.panel is None:
             raise DataError("This fit did not keep its ratings. Fit again with keep_data=True.")
+        row_effects = self.row_effects() if callable(self.row_effects) else self.row_effects
+        assert row_effects is not None
         columns: dict[Any, np.ndarray] = {}
         for index in labelled:
             outcome, family = self.outcomes[index], self.families[index]
             coef = self._coef[latent.coef_names(outcome, family)].to_numpy()
             effects, levels = (
-                self.row_effects[:, latent.spans(self.families)[index]],
+                row_effects[:, latent.spans(self.families)[index]],
                 latent.levels(family),
             )
             if family.name == "categorical":
@@ -146,7 +155,11 @@ class Fit(Study):
         if not self.accepted:
             title = f"NOT ACCEPTED. {title}"
         notes = [*self._boundary_notes(), *self.notes]
-        if links := dict.fromkeys(f.link for f in self.families if f.is_discrete):
+        if links := dict.fromkeys(
+            f.link
+            for f, s in zip(self.families, self.decomposition.scales, strict=True)
+            if s == "latent"
+        ):
             notes.append(
                 f"Labels are modelled as cuts of a latent score ({' and '.join(map(str, links))} link). "
                 "Variances are on that scale, where the link fixes the residual."

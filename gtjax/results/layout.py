@@ -1,6 +1,7 @@
 """How the ratings were collected: all that coefficients need to know of the data."""
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -47,6 +48,15 @@ class Layout:
     @functools.cached_property
     def sources(self) -> tuple[str, ...]:
         return source_names(self.design, self.terms)
+
+    @property
+    def mean_weights(self) -> np.ndarray:
+        """Each source's weight in the sampling variance of the overall mean."""
+        if self.grouping is not None:
+            return np.array([self.concentration(frozenset(), term) for term in self.terms])
+        return np.array(
+            [1 / math.prod(self.counts.get(c, math.inf) for c in term) for term in self.terms]
+        )
 
     def having(self, outcomes: np.ndarray) -> "Layout":
         """The rows that have all of these outcomes."""

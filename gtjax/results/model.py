@@ -1,5 +1,6 @@
 """Known components without data: a published table, or a scenario."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from gtjax.declare.design import REPLICATES, RESIDUAL, Design, Names, as_names
 from gtjax.declare.family import Family, FamilyLike, by_outcome
 from gtjax.errors import DesignError, listing, quote, require_choice, whole_number
 from gtjax.panel.labels import settled
-from gtjax.results import matrices
+from gtjax.results import implied, matrices
 from gtjax.results.decomposition import Decomposition
 from gtjax.results.layout import Layout
 from gtjax.results.study import Study
@@ -71,7 +72,7 @@ class Model(Study):
         names = as_names(outcomes, "outcomes") or _outcome_names(variances, family, coef)
         coefs = _by_outcome(coef, names, by_outcome(family, names))
         families = tuple(map(_with_levels, names, by_outcome(family, names), coefs))
-        dimensions, noise = latent.all_dimensions(names, families), latent.link_noise(families)
+        noise = latent.link_noise(families)
         given = matrices.by_source(variances, layout, names, families, "variances")
         residual = len(layout.terms) - 1
         if RESIDUAL not in variances and all(own.is_discrete for own in families):
@@ -90,7 +91,15 @@ class Model(Study):
                 f"{RESIDUAL!r} cannot be less. Leave it out of variances."
             )
         means = pd.concat(map(_coef, names, families, coefs))
-        super().__init__(names, families, layout, Decomposition(dimensions, covariances), means)
+        decomposition = Decomposition.of(names, families, covariances)
+        super().__init__(
+            names,
+            families,
+            layout,
+            decomposition,
+            means,
+            functools.partial(implied.observed, names, families, layout, covariances, means),
+        )
 
     def _tables(self) -> list[Table]:
         return [self._component_table("Model with given components", [])]

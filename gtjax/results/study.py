@@ -1,7 +1,7 @@
 """What a fit and a model share: components, and ways of looking at them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 from gtjax.declare.design import Design
 from gtjax.declare.family import Family
 from gtjax.errors import DesignError
-from gtjax.results.decomposition import Decomposition
+from gtjax.results.decomposition import Decomposition, ObservedScale
 from gtjax.results.layout import Layout
 from gtjax.views import plots, table
 from gtjax.views.table import Result, Table
@@ -30,6 +30,14 @@ class Study(Result):
     layout: Layout
     decomposition: Decomposition
     _coef: pd.Series
+    _observed: Callable[[], ObservedScale] | ObservedScale | None
+
+    @property
+    def observed(self) -> ObservedScale:
+        """The components of the ratings as scored, and their means. For labels they are made on demand."""
+        if callable(self._observed):
+            vars(self)["_observed"] = self._observed()
+        return vars(self)["_observed"] or ObservedScale(self.decomposition, self._coef)
 
     @property
     def design(self) -> Design:

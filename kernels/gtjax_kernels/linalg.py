@@ -71,19 +71,28 @@ def congruence(left: Float[Any, "*batch out dim"]) -> Float[Any, "*batch out_ent
 
 
 def eigh(
-    matrices: Float[Array, "*batch n n"],
-) -> tuple[Float[Array, "*batch n"], Float[Array, "*batch n n"]]:
+    matrices: Float[Any, "*batch n n"],
+) -> tuple[Float[Any, "*batch n"], Float[Any, "*batch n n"]]:
     """Eigenvalues and eigenvectors, without a LAPACK call for each 1 x 1 matrix."""
     if matrices.shape[-1] == 1:
-        return matrices[..., 0], jnp.ones_like(matrices)
+        return matrices[..., 0], namespace(matrices).ones_like(matrices)
+    if isinstance(matrices, np.ndarray):
+        return np.linalg.eigh(matrices)
     vectors, values = jax.lax.linalg.eigh(matrices, symmetrize_input=False)
     return values, vectors
 
 
-def positive_part(matrices: Float[Array, "*batch n n"]) -> Float[Array, "*batch n n"]:
+def positive_part(matrices: Float[Any, "*batch n n"]) -> Float[Any, "*batch n n"]:
     """The nearest positive semidefinite matrices."""
     values, vectors = eigh(matrices)
-    return (vectors * jnp.maximum(values, 0.0)[..., None, :]) @ vectors.mT
+    return (vectors * namespace(values).maximum(values, 0.0)[..., None, :]) @ vectors.mT
+
+
+def square_root(matrices: Float[Any, "*batch n n"]) -> Float[Any, "*batch n n"]:
+    """Symmetric roots of their positive parts. An eigenvalue that is rounding error counts as zero."""
+    xp, (values, vectors) = namespace(matrices), eigh(matrices)
+    kept = xp.where(values > 1e-13 * values[..., -1:], xp.abs(values), 0.0)
+    return (vectors * xp.sqrt(kept)[..., None, :]) @ vectors.mT
 
 
 def _differentiable_by_products(

@@ -1,0 +1,96 @@
+"""How often two independent panels reach the same decision on an object's labels."""
+
+import math
+
+import numpy as np
+
+from gtjax.answers.generator import Generator, label_codes
+from gtjax.answers.protocol import Protocol
+from gtjax.declare import latent
+from gtjax.declare.design import REPLICATES, ancestry
+from gtjax.declare.family import Family
+from gtjax.results.draws import normal_points
+from gtjax_kernels import linalg
+
+# Batches are added until the standard error is a quarter of the promised error of 0.002.
+_STANDARD_ERROR = 0.0005
+_FEWEST_BATCHES = 16
+_OBJECTS, _PANELS = 1024, 8
+
+
+def agreement(
+    generator: Generator,
+    outcome: int,
+    families: tuple[Family, ...],
+    protocol: Protocol,
+    row: int,
+    cut: float | None,
+) -> float:
+    """Simulate several panels on each of many evenly spread objects, with fixed seeds.
+
+    The decision is the plurality label, with ties broken at random, or the side of `cut` on which
+    the mean score falls.
+    """
+    span, family = latent.spans(families)[outcome], families[outcome]
+    covariances = generator.covariances[:, span[:, None], span]
+    sizes = {
+        name: max(round(protocol.count(name)[row]), 1) for name in [*protocol.facets, REPLICATES]
+    }
+    own_facets = [term - protocol.objects for term in protocol.layout.terms]
+    universe = linalg.square_root(covariances[[not facets for facets in own_facets]].sum(axis=0))
+    roots = linalg.square_root(covariances).astype(np.float32)
+
+    def batch(seed: int) -> float:
+        random = np.random.default_rng(seed)
+        effects = (normal_points(_OBJECTS, len(span), seed) @ universe).astype(np.float32)
+        parts = [effects.reshape(_OBJECTS, 1, *(1 for _ in sizes), -1)]
+        for term, facets, root in zip(protocol.layout.terms, own_facets, roots, strict=True):
+            if facets:
+                varies = ancestry(protocol.nesting, term)
+                shape = (
+                    _OBJECTS,
+                    _PANELS,
+                    *(n if name in varies else 1 for name, n in sizes.items()),
+                    len(span),
+                )
+                drawn = random.standard_normal(shape, dtype=np.float32)
+                # Two panels from a finite universe have this share of a source in common.
+                if common := math.prod(
+                    sizes[f] / protocol.universe.get(f, math.inf) for f in facets
+                ):
+                    shared = random.standard_normal((_OBJECTS, 1, *shape[2:]), dtype=np.float32)
+                    drawn = math.sqrt(max(1 - common, 0)) * drawn + math.sqrt(common) * shared
+                parts.append(drawn * root if len(span) == 1 else np.tensordot(drawn, root, axes=1))
+        *others, noise = parts
+        codes = label_codes(
+            family,
+            generator.coef[outcome],
+            sum(others[1:], others[0]),
+            noise,
+            covariances[-1, 0, 0],
+            random,
+        )
+        decisions = _decisions(codes.reshape(_OBJECTS, _PANELS, -1), family, cut)
+        alike = np.sum(decisions.sum(axis=1) ** 2) - np.sum(decisions**2)
+        return float(alike) / (_OBJECTS * _PANELS * (_PANELS - 1))
+
+    found = list(map(batch, range(_FEWEST_BATCHES)))
+    while np.var(found, ddof=1) / len(found) > _STANDARD_ERROR**2:
+        found.append(batch(len(found)))
+    return float(np.mean(found))
+
+
+def _decisions(codes: np.ndarray, family: Family, cut: float | None) -> np.ndarray:
+    """Each panel's chance of each decision."""
+    levels, panels = (
+        len(latent.levels(family)),
+        np.arange(codes[..., 0].size).reshape(*codes.shape[:2], 1),
+    )
+    votes = np.bincount((panels * levels + codes).ravel(), minlength=panels.size * levels).reshape(
+        *codes.shape[:2], levels
+    )
+    if cut is not None:
+        passed = votes @ np.array(family.scores) / codes.shape[-1] >= cut - 1e-12
+        return np.stack([passed, ~passed], axis=-1).astype(float)
+    winners = votes == votes.max(axis=-1, keepdims=True)
+    return winners / winners.sum(axis=-1, keepdims=True)

@@ -1,0 +1,225 @@
+"""Components of the labels as scored: 0 and 1, category scores, or class indicators."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from gtjax.declare import latent
+from gtjax.declare.family import Family
+from gtjax.engines import encoding, resampling
+from gtjax.engines.moments import Likeness
+from gtjax.engines.pairing import Pairing, outcome_pairs
+from gtjax.engines.resampling import Bootstrap, Spread
+from gtjax.results import draws, implied
+from gtjax_kernels import linalg, pairs
+
+_MOST_CUTS = 6
+_CORRELATIONS = np.sin(np.linspace(-0.5, np.pi / 2, 80))
+_SHIFT = 1010
+
+
+class Moments(NamedTuple):
+    """Two outcomes' covariance in each kind of pair, up to a constant."""
+
+    covariances: np.ndarray
+    slopes: np.ndarray  # In the tables.
+    solver: np.ndarray
+
+    @property
+    def components(self) -> np.ndarray:
+        return self.solver @ self.covariances
+
+
+class Observed:
+    """Symmetric-sums estimates (Koch, 1968), which on a complete panel are the ANOVA's.
+
+    Within one outcome they use squared differences, which are not upset when the objects that were
+    rated most differ from the rest. A categorical outcome gives the sum over its class indicators.
+    """
+
+    def __init__(self, pairing: Pairing) -> None:
+        self.pairing, self.families = pairing, pairing.panel.families
+        self.likeness = Likeness.of(pairing.grouping, pairing.terms)
+        self.tables = {pair: pairing.tables(*pair) for pair in outcome_pairs(self.families)}
+        self.moments = {pair: self._moments(*pair, self._products(*pair)) for pair in self.tables}
+
+    @functools.cached_property
+    def influences(self) -> dict[tuple[int, int], np.ndarray]:
+        return {
+            pair: self.pairing.influence(*pair, own.slopes) for pair, own in self.moments.items()
+        }
+
+    @functools.cached_property
+    def bootstrap(self) -> Bootstrap:
+        own = np.hstack(
+            [
+                self.influences[a, a] / abs(self.moments[a, a].covariances[0])
+                for a in range(len(self.families))
+            ]
+        )
+        return Bootstrap(own @ np.sqrt(np.arange(2, own.shape[1] + 2)))
+
+    @functools.cached_property
+    def conditional(self) -> dict[tuple[int, int], Spread]:
+        """Each pair of outcomes' components, bootstrapped with the facets' levels held fixed."""
+        parts, inner = {}, self.pairing.inner_kinds.copy()
+        inner[-1] = False
+        for (a, b), own in self.moments.items():
+            influence = self.influences[a, b]
+            roots = own.solver @ influence.T
+            # What matters to a coefficient is the residual's share.
+            lead = roots[-1] - roots.sum(axis=0) * own.components[-1] / (
+                own.components.sum() + 1e-300
+            )
+            drawn = own.covariances[:, None] + self.bootstrap.deviations(influence, lead)
+            if a == b and self.families[a].is_discrete:
+                informative = resampling.informative_objects(
+                    self.pairing, self.pairing.panel.values[:, a]
+                )
+                drawn[inner] = -resampling.smooth(
+                    -drawn[inner], -drawn[0], self.pairing.objects, informative
+                )
+            parts[a, b] = Spread(own.components, own.solver @ drawn, roots)
+        return parts
+
+    def spread(self) -> Spread:
+        """The packed components, with the uncertainty from objects and from facets."""
+        within = resampling.assemble(self.conditional, len(self.families))
+        whole = resampling.with_facets(within, within.raw, self.pairing, self.likeness)
+        diagonal = np.flatnonzero(linalg.pack(np.eye(len(self.families))))
+        for a, entry in enumerate(diagonal):
+            if self.families[a].is_discrete:
+                drawn = whole.draws[:, entry]
+                change = self._with_other_levels(a, drawn - whole.raw[:, entry, None])
+                base = np.where(self.pairing.inner[:, None], drawn, whole.raw[:, entry, None])
+                whole.draws[:, entry] = base + change
+        return whole
+
+    def class_components(self, a: int) -> np.ndarray:
+        """A categorical outcome's components, for each class's indicator."""
+        indicators = np.eye(self.pairing.features[a].size)
+        return np.array(
+            [self._moments(a, a, _half_squared_differences(row)).components for row in indicators]
+        )
+
+    def _products(self, a: int, b: int) -> np.ndarray:
+        """What a pair contributes, as a matrix over the two rows' features."""
+        first, second = self.pairing.features[a], self.pairing.features[b]
+        if self.families[a].name == "categorical":
+            return np.eye(first.size) - 1.0
+        products, squares = np.outer(first.score, second.score), np.outer(first.square, second.one)
+        return products if a != b else products - (squares + squares.T) / 2
+
+    def _moments(self, a: int, b: int, products: np.ndarray) -> Moments:
+        ones = np.outer(self.pairing.features[a].one, self.pairing.features[b].one)
+        counts = np.tensordot(self.tables[a, b], ones)
+        divisors = np.where(counts > 0, counts, np.inf)
+        means = np.tensordot(self.tables[a, b], products) / divisors
+        slopes = (products - means[:, None, None] * ones) / divisors[:, None, None]
+        return Moments(means, slopes, self.pairing.solver(counts))
+
+    def _with_other_levels(self, a: int, moves: np.ndarray) -> np.ndarray:
+        """How every component would change if the facets' universe were as each draw has it.
+
+        Unlike a Gaussian score's, a label's variance depends on how common it is and on how much
+        judges differ, and a few judges tell little of either. A probit model that reproduces the
+        components says how much that matters.
+        """
+        family, column = self.families[a], self.pairing.panel.values[:, a]
+        if family.name != "categorical":
+            components, (cuts, steps) = self.moments[a, a].components, _coarse_cuts(family, column)
+            return self._through_probit(components, cuts, steps, moves, _SHIFT)
+        by_class, total = self.class_components(a), self.moments[a, a].components.sum()
+        return sum(
+            self._through_probit(
+                components,
+                -np.abs(
+                    encoding.normal_thresholds(np.where(np.isnan(column), np.nan, column == k))
+                ),
+                np.ones(1),
+                moves * components.sum() / total,
+                _SHIFT + int(rank),
+            )
+            for k, (components, rank) in enumerate(
+                zip(by_class, np.argsort(np.argsort(by_class.sum(axis=1))), strict=True)
+            )
+        )
+
+    def _through_probit(
+        self,
+        components: np.ndarray,
+        cuts: np.ndarray,
+        steps: np.ndarray,
+        moves: np.ndarray,
+        column: int,
+    ) -> np.ndarray:
+        terms, outer = self.pairing.terms, ~self.pairing.inner
+        within = implied.containment(terms)
+        variance = score_covariance(cuts, steps, np.ones(()))
+        units = components.sum() / variance
+        shares = np.linalg.solve(
+            within, latent_correlations(within @ components / units, cuts, steps)
+        )
+        slope = (steps @ np.exp(-(cuts**2) / 2)) ** 2 / (2 * np.pi)
+        drawn = np.where(
+            outer[:, None],
+            np.maximum(shares[:, None] + moves / (units * slope), 0.0),
+            shares[:, None],
+        )
+        total = drawn.sum(axis=0)
+        mean_error = (outer * self.likeness.loadings[0] / self.pairing.grouping.rows) @ drawn
+        moved = (cuts + (np.sqrt(mean_error) * draws.normal(column))[:, None]) / np.sqrt(total)[
+            :, None
+        ]
+        change = (
+            score_covariance(moved[None], steps, within @ drawn / total)
+            - score_covariance(cuts[None], steps, within @ shares)[:, None]
+        )
+        return units * np.linalg.solve(within, change)
+
+
+def score_covariance(cuts: np.ndarray, steps: np.ndarray, correlation: np.ndarray) -> np.ndarray:
+    """The covariance of two scores that step up where correlated standard normals pass the cuts."""
+    rows, columns = np.triu_indices(len(steps))
+    weights = steps[rows] * steps[columns] * np.where(rows == columns, 1.0, 2.0)
+    return pairs.excess(cuts[..., rows], cuts[..., columns], correlation[..., None]) @ weights
+
+
+def latent_correlations(covariances: np.ndarray, cuts: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The inverse of `score_covariance`."""
+    table = np.maximum.accumulate(score_covariance(cuts[None], steps, _CORRELATIONS))
+    return np.sin(np.interp(covariances, table, np.arcsin(_CORRELATIONS)))
+
+
+def _half_squared_differences(scores: np.ndarray) -> np.ndarray:
+    return -((scores[:, None] - scores[None, :]) ** 2) / 2
+
+
+def _coarse_cuts(family: Family, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """At most a few thresholds with their steps in score, facing the way in which labels are rare."""
+    cuts, steps = (
+        encoding.normal_thresholds(column),
+        np.abs(np.diff(np.array(family.scores, dtype=float))) + 1e-12,
+    )
+    group = np.arange(len(cuts)) * min(_MOST_CUTS, len(cuts)) // len(cuts)
+    cuts, steps = (
+        np.bincount(group, cuts * steps) / np.bincount(group, steps),
+        np.bincount(group, steps),
+    )
+    return (cuts if cuts @ steps <= 0 else -cuts), steps
+
+
+def score_means(observed: Observed) -> dict[str, float]:
+    """Each outcome's mean score, or each class's share."""
+    panel, means = observed.pairing.panel, {}
+    for outcome, family, column in zip(panel.outcomes, panel.families, panel.values.T, strict=True):
+        if not family.is_discrete:
+            means[outcome] = float(np.nanmean(column))
+            continue
+        shares = encoding.label_counts(column) / np.sum(~np.isnan(column))
+        if family.name == "categorical":
+            means |= dict(zip(latent.mean_names(outcome, family), shares, strict=True))
+        else:
+            means[outcome] = float(shares @ np.array(family.scores))
+    return means

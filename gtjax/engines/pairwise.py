@@ -1,0 +1,175 @@
+"""Latent components of binary and ordinal outcomes: an ANOVA of polychoric correlations."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gtjax.engines import resampling
+from gtjax.engines.observed import Observed
+from gtjax.engines.resampling import Spread
+from gtjax.runtime import compiled
+from gtjax_kernels import linalg, pairs
+from gtjax_kernels.pairs import Margins, Mixture
+
+# A logistic latent score's shape depends on the share of it that is noise, which is being estimated.
+_LOGIT_PASSES = 3
+
+_polychoric = compiled(pairs.polychoric)
+
+
+class _Latent(NamedTuple):
+    """One outcome's latent score, with unit variance inside each bin of conditions."""
+
+    margins: Margins
+    severities: np.ndarray  # Of each feature's bin.
+    thresholds: np.ndarray
+    slope: float  # Of the mean observed score in the latent one.
+
+
+class Pairwise:
+    """Estimates for every outcome, in working units.
+
+    Gaussian and categorical outcomes keep their observed components. By Stein's lemma, a Gaussian
+    score's covariance with a latent one is that with its label's score, over the label's slope.
+    """
+
+    def __init__(self, observed: Observed) -> None:
+        self.observed, self.pairing, self.families = observed, observed.pairing, observed.families
+        self.latents: dict[int, _Latent] = {}
+        self.fits: dict[tuple[int, int], Any] = {}
+        for a, family in enumerate(self.families):
+            if family.name in ("binary", "ordinal"):
+                self._fit_own(a)
+        for a, b in observed.tables:
+            if a != b and {a, b} <= set(self.latents):
+                self.fits[a, b] = self._polychoric(
+                    a, b, self.latents[a].margins, self.latents[b].margins
+                )
+        self.slopes = np.array(
+            [self.latents[a].slope if a in self.latents else 1.0 for a in range(len(self.families))]
+        )
+
+    @functools.cached_property
+    def raw(self) -> np.ndarray:
+        """Unconstrained covariances by source."""
+        raw = np.zeros((len(self.pairing.terms), *[len(self.families)] * 2))
+        for (a, b), moments in self.observed.moments.items():
+            if (a, b) in self.fits:
+                raw[:, a, b] = raw[:, b, a] = self._components(
+                    a, b, self.fits[a, b].angle[:, None]
+                )[:, 0]
+            else:
+                raw[:, a, b] = raw[:, b, a] = moments.components / (self.slopes[a] * self.slopes[b])
+        return raw
+
+    def spread(self) -> Spread:
+        """The packed components, with the uncertainty from objects and from facets."""
+        rescaled = {
+            (a, b): Spread(*(field / (self.slopes[a] * self.slopes[b]) for field in part))
+            for (a, b), part in self.observed.conditional.items()
+        }
+        size = len(self.families)
+        within = resampling.assemble(
+            rescaled | {pair: self._bootstrapped(*pair) for pair in self.fits}, size
+        )
+        # A judge's threshold is as noisy as its labels are, not as their latent scores would be.
+        noise = resampling.assemble(rescaled, size).raw
+        return resampling.with_facets(within, noise, self.pairing, self.observed.likeness)
+
+    def _polychoric(self, a: int, b: int, one: Margins, other: Margins) -> Any:
+        tables = self.observed.tables[a, b].reshape(-1, *one.counts.shape, *other.counts.shape)
+        work = tables.size * len(one.latent.weights) * len(other.latent.weights)
+        return _polychoric(np.maximum(tables, 0.0), one, other, optimise=work > 5000)
+
+    def _fit_own(self, a: int) -> None:
+        family, features = self.families[a], self.pairing.features[a]
+        counts, noise = self.pairing.margins(a).reshape(features.bins, -1), 0.0
+        for _ in range(_LOGIT_PASSES if family.link == "logit" else 1):
+            margins = Margins(
+                counts, Mixture.of(str(family.link), 1.0 - noise, noise / family.noise_variance)
+            )
+            self.fits[a, a] = self._polychoric(a, a, margins, margins)
+            self.latents[a] = _latent(
+                margins, self.fits[a, a].thresholds, np.diff(features.score[: counts.shape[1]])
+            )
+            noise = float(
+                np.clip(self._components(a, a, self.fits[a, a].angle[:, None])[-1, 0], 0.0, 1.0)
+            )
+
+    def _components(self, a: int, b: int, angles: np.ndarray) -> np.ndarray:
+        """Components for each column of angles. A pair's covariance includes that of its bins."""
+        tables, covariances = self.observed.tables[a, b], self.fits[a, b].largest * np.cos(angles)
+        first, second = self.latents[a].severities, self.latents[b].severities
+        products = np.outer(first, second)
+        if a == b:
+            products, covariances[-1] = -((first[:, None] - first[None, :]) ** 2) / 2, 1.0
+        between = np.tensordot(tables, products) / np.maximum(tables.sum(axis=(1, 2)), 1e-300)
+        return self.observed.moments[a, b].solver @ (covariances + between[:, None])
+
+    def _bootstrapped(self, a: int, b: int) -> Spread:
+        pairing, fit = self.pairing, self.fits[a, b]
+        kinds, solver = len(fit.angle), self.observed.moments[a, b].solver
+        influence = pairing.influence(a, b, fit.by_table.reshape(self.observed.tables[a, b].shape))
+        for outcome, slopes in zip((a, b), fit.by_margin, strict=True):
+            influence += pairing.margin_influence(outcome, slopes.reshape(kinds, -1))
+        influence -= influence.mean(axis=0)
+        if a == b:
+            influence[:, -1] = 0.0
+        roots = solver @ (influence * -fit.largest * np.sin(fit.angle)).T
+        angles = fit.angle[:, None] + self.observed.bootstrap.deviations(influence, roots[-1])
+        angles = np.clip(angles, pairs.SMALLEST_ANGLE, np.pi)
+        if a == b:
+            informative, inner = (
+                resampling.informative_objects(pairing, pairing.panel.values[:, a]),
+                pairing.inner_kinds,
+            )
+            angles[inner] = resampling.smooth(
+                angles[inner], np.pi / 2, pairing.objects, informative
+            )
+        return Spread(self.raw[:, a, b], self._components(a, b, angles), roots)
+
+    def stretch(self, covariances: np.ndarray) -> np.ndarray:
+        """The factor for each outcome that gives a latent residual its link's variance."""
+        residual = np.maximum(np.linalg.diagonal(covariances[-1]), 1e-6)
+        links = np.array([family.noise_variance for family in self.families])
+        return np.where(
+            [a in self.latents for a in range(len(links))], np.sqrt(links / residual), 1.0
+        )
+
+    def in_link_units(self, spread: Spread, covariances: np.ndarray) -> Spread:
+        """Rescale each draw by its own residual, and the roots to first order."""
+        drawn = linalg.unpack(spread.draws.transpose(0, 2, 1))
+        factors = self.stretch(drawn)
+        drawn = linalg.pack(drawn * factors[:, :, None] * factors[:, None, :]).transpose(0, 2, 1)
+        factor, roots = self.stretch(covariances), linalg.unpack(spread.roots.transpose(0, 2, 1))
+        latent = np.isin(np.arange(len(factor)), list(self.latents))
+        relative = (
+            latent * np.linalg.diagonal(roots[-1]) / np.maximum(np.diag(covariances[-1]), 1e-6)
+        )
+        roots = roots - covariances[:, None] * (relative[:, :, None] + relative[:, None, :]) / 2
+        units = np.outer(factor, factor)
+        roots = linalg.pack(roots * units).transpose(0, 2, 1)
+        roots[-1, linalg.pack(np.diag(latent.astype(float))) > 0] = 0.0
+        return Spread(linalg.pack(covariances * units), drawn, roots)
+
+
+def _latent(margins: Margins, cuts: np.ndarray, steps: np.ndarray) -> _Latent:
+    """Split the bins' thresholds into shared ones and a severity for each bin."""
+    counts, (weights, spreads) = margins.counts, margins.latent
+    density = (
+        (np.exp(-((cuts[..., None] / spreads) ** 2) / 2) / spreads) @ weights / np.sqrt(2 * np.pi)
+    )
+    sizes = counts.sum(axis=1, keepdims=True)
+    below = np.cumsum(counts, axis=1)[:, :-1] + 0.25
+    precision = (sizes + 1e-9) * density**2 * (sizes + 0.5) ** 2 / (below * (sizes + 0.5 - below))
+    bins, levels = cuts.shape
+    design = np.hstack(
+        [np.tile(np.eye(levels), (bins, 1)), -np.repeat(np.eye(bins), levels, axis=0)]
+    )
+    root = np.sqrt(precision).ravel()
+    solution = np.linalg.lstsq(design * root[:, None], cuts.ravel() * root)[0]
+    centre = np.average(solution[levels:], weights=sizes[:, 0])
+    thresholds = np.maximum.accumulate(solution[:levels] - centre) + 1e-6 * np.arange(levels)
+    slope = float(np.average(density @ steps, weights=sizes[:, 0]))
+    return _Latent(margins, np.repeat(solution[levels:] - centre, levels + 1), thresholds, slope)

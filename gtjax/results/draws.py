@@ -1,0 +1,55 @@
+"""Fixed quasi-random numbers, so that the same data always give the same interval."""
+
+import functools
+import math
+import statistics
+
+import numpy as np
+
+from gtjax_kernels import coefficients
+
+DRAWS = 1024
+
+
+@functools.lru_cache(maxsize=8192)
+def uniform(column: int) -> np.ndarray:
+    """One column of a Latin hypercube: every stratum's midpoint, once.
+
+    The first few are ordered by multiples of quadratic irrationals, which spreads each pair of
+    them evenly over the square.
+    """
+    if column >= 8:
+        return (np.random.default_rng(column).permutation(DRAWS) + 0.5) / DRAWS
+    step = (math.sqrt(column**2 + 4) + column) / 2 if column else 1 / DRAWS
+    return (np.argsort(np.argsort(((np.arange(DRAWS) + 0.5) * step) % 1.0)) + 0.5) / DRAWS
+
+
+@functools.lru_cache(maxsize=8192)
+def chi_square(df: float, column: int) -> np.ndarray:
+    return coefficients.chi_square_quantiles(uniform(column), np.float64(df))
+
+
+def chi_squares(df: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """A column for each stratum. Those lowest in `order` matter most, and get the evenest."""
+    return np.stack(
+        list(map(chi_square, df.tolist(), np.argsort(np.argsort(order, kind="stable")).tolist()))
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def normal(column: int) -> np.ndarray:
+    return np.array(list(map(statistics.NormalDist().inv_cdf, uniform(column))))
+
+
+def normal_points(count: int, dimensions: int, seed: int = 0) -> np.ndarray:
+    """Evenly spread standard normal vectors: a shifted Kronecker sequence through Box-Muller."""
+    half = (dimensions + 1) // 2
+    primes = [
+        n for n in range(2, 20 * half + 10) if all(n % d for d in range(2, math.isqrt(n) + 1))
+    ]
+    shift = np.random.default_rng(seed).random(2 * half)
+    points = (np.arange(count)[:, None] * np.sqrt(primes[: 2 * half]) + shift) % 1.0
+    radius, angle = np.sqrt(-2.0 * np.log1p(-points[:, ::2])), 2.0 * math.pi * points[:, 1::2]
+    return np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=-1).reshape(count, -1)[
+        :, :dimensions
+    ]
