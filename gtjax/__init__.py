@@ -12,11 +12,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gtjax.answers.agreement import agreement as agreement
     from gtjax.answers.consistency import consistency as consistency
     from gtjax.answers.icc import icc as icc
+    from gtjax.answers.plan import plan as plan
+    from gtjax.answers.preflight import preflight as preflight
     from gtjax.answers.reliability import dstudy as dstudy
     from gtjax.answers.reliability import reliability as reliability
+    from gtjax.answers.score_error import score_error as score_error
     from gtjax.answers.simulate import simulate as simulate
+    from gtjax.batches.bootstrap import bootstrap as bootstrap
+    from gtjax.batches.estimator import Estimator as Estimator
+    from gtjax.batches.many import fit_many as fit_many
+    from gtjax.batches.pilot import pilot as pilot
+    from gtjax.declare.batch import Batch as Batch
     from gtjax.declare.control import Control as Control
     from gtjax.declare.design import Design as Design
     from gtjax.declare.family import Family as Family
@@ -27,6 +36,8 @@ if TYPE_CHECKING:
     from gtjax.results.fit import Fit as Fit
     from gtjax.results.model import Model as Model
     from gtjax.runtime import enable_compile_cache as enable_compile_cache
+    from gtjax.sharing.report import report as report
+    from gtjax.sharing.storage import load as load
     from gtjax.tables.read import read as read
 
 __version__ = "0.1.0"
@@ -46,6 +57,17 @@ _HOMES = {
     "enable_compile_cache": "runtime",
     "fit": "engines.fitting",
     "icc": "answers.icc",
+    "Batch": "declare.batch",
+    "Estimator": "batches.estimator",
+    "fit_many": "batches.many",
+    "pilot": "batches.pilot",
+    "bootstrap": "batches.bootstrap",
+    "preflight": "answers.preflight",
+    "score_error": "answers.score_error",
+    "plan": "answers.plan",
+    "agreement": "answers.agreement",
+    "report": "sharing.report",
+    "load": "sharing.storage",
     "read": "tables.read",
     "reliability": "answers.reliability",
     "simulate": "answers.simulate",

@@ -8,9 +8,12 @@ from gtjax_kernels import (
     laplace,
     linalg,
     pairs,
+    posterior,
+    replicates,
     search,
     sites,
     strata,
+    wishart,
 )
 
 __all__ = [
@@ -21,7 +24,10 @@ __all__ = [
     "laplace",
     "linalg",
     "pairs",
+    "posterior",
+    "replicates",
     "search",
     "sites",
     "strata",
+    "wishart",
 ]

@@ -20,15 +20,19 @@ def compiled(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
     """Jit a kernel so that it runs in 64-bit mode whatever the user's setting, NumPy out.
 
     Unoptimised code compiles in about 60% of the time and runs at half the speed. By default the
-    size of the arguments decides; a caller that knows better passes `optimise`.
+    size of the arguments decides; a caller that knows better passes `optimise`. Inside a trace it is
+    just the kernel.
     """
     optimised = jax.jit(function, static_argnames=static)
     quick = jax.jit(function, static_argnames=static, compiler_options=_UNOPTIMISED)
 
     @functools.wraps(function)
     def run(*arguments: Any, optimise: bool | None = None, **keywords: Any) -> Any:
+        leaves = jax.tree.leaves(arguments)
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            return function(*arguments, **keywords)
         if optimise is None:
-            optimise = max(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(arguments)) > _SMALL
+            optimise = max(getattr(leaf, "size", 1) for leaf in leaves) > _SMALL
         jitted = optimised if optimise else quick
         with jax.enable_x64():
             return jax.device_get(jitted(*arguments, **keywords))

@@ -23,6 +23,8 @@ STAGES = [
     "results",
     "engines",
     "answers",
+    "batches",
+    "sharing",
     "cli",
 ]
 

@@ -177,7 +177,12 @@ class Reliability(Result):
         ]
         if {"observed", "latent"} <= set(self._frame["scale"]):
             notes.append(
-                "Observed is the mean label, which you act on. Latent is the continuous judgement behind it."
+                "Observed is the mean label, which you act on. Latent is the judgement behind it."
+            )
+        notes += protocol.layout.notes
+        if protocol.layout.has_calls:
+            notes.append(
+                "G compares objects rated in different calls; gt.score_error can pair them."
             )
         if protocol.within:
             notes.append(

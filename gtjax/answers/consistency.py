@@ -12,12 +12,12 @@ from gtjax.answers import coefficient_tables as tables
 from gtjax.answers import scores, votes
 from gtjax.answers.generator import Generator
 from gtjax.answers.protocol import Protocol
-from gtjax.answers.scores import Score, Uncertainty, estimate_columns
-from gtjax.declare.design import Names
+from gtjax.answers.scores import Interval, Score, Uncertainty, estimate_columns
+from gtjax.declare.names import Names
 from gtjax.errors import DesignError, is_number, proportion, quote
 from gtjax.results import draws
 from gtjax.results.decomposition import Measure
-from gtjax.results.study import Study, require_study
+from gtjax.results.study import Study
 from gtjax.runtime import compiled
 from gtjax.views import plots, table
 from gtjax.views.table import Result, Table
@@ -37,6 +37,7 @@ _study = compiled(decisions.study, "level")
 class Consistency(Result):
     """A row for each allocation and outcome."""
 
+    study: Study
     protocol: Protocol
     cut: float | None
     uncertainty: Uncertainty
@@ -79,6 +80,7 @@ class Consistency(Result):
         notes = [
             "A tied vote is settled at random." if self.cut is None else "A mean at the cut passes."
         ]
+        notes += self.protocol.layout.notes
         if self._target is not None:
             notes += tables.target_notes(self._frame, self.protocol, "consistency", self._target)
         return [Table(title, table.without_blanks(columns), notes, total_rows=len(self._frame))]
@@ -98,7 +100,7 @@ def consistency(
     weights: Any = None,
     scale: str | None = None,
     level: float = 0.95,
-    interval: str | None = "pivotal",
+    interval: Interval = "pivotal",
 ) -> Consistency:
     """The chance that two independent panels reach the same decision on an object.
 
@@ -119,8 +121,7 @@ def consistency(
     >>> consistency(model, cut=0).to_frame()["consistency"].round(4).item()
     0.6667
     """
-    require_study(fit)
-    uncertainty = Uncertainty(interval, level)
+    uncertainty = Uncertainty.of(fit, interval, level)
     if cut is not None and not (is_number(cut) and math.isfinite(cut)):
         raise DesignError(f"cut is a pass mark for the mean score, such as 3.5; got {quote(cut)}.")
     if scale not in (None, "observed"):
@@ -150,7 +151,7 @@ def consistency(
             columns |= estimate_columns("Phi_lambda", answer, np.s_[:, 1])
         frames.append(pd.DataFrame(columns))
     frame = pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
-    return Consistency(protocol, cut, uncertainty, frame)
+    return Consistency(fit, protocol, cut, uncertainty, frame)
 
 
 def _simulated(
@@ -178,7 +179,8 @@ def _simulated(
     if sizes.max() > MAX_VOTES or sizes.sum() > MAX_TOTAL_VOTES:
         raise DesignError(
             f"Votes are simulated, so a panel may have {MAX_VOTES:,} ratings an item at most, and a "
-            f"grid {MAX_TOTAL_VOTES:,} in all; this has {sizes.max():,.0f} and {sizes.sum():,.0f}. Use fewer counts."
+            f"grid {MAX_TOTAL_VOTES:,} in all; this has {sizes.max():,.0f} and "
+            f"{sizes.sum():,.0f}. Use fewer counts."
         )
     generator = Generator.of(study)
     return np.array(
@@ -193,7 +195,7 @@ def _with_distance(
     study: Study, score: Score, cut: float | None, uncertainty: Uncertainty
 ) -> Measure:
     """A score's components, then its mean less the cut. Under normality the two are independent."""
-    components, vcov, drawn = score.decomposition.measure(score.forms, uncertainty.interval)
+    components, vcov, drawn = uncertainty.measure(score, score.forms)
     distance, reach = 0.0, study.layout.mean_weights
     if cut is not None:
         means = study.observed.means
@@ -204,6 +206,8 @@ def _with_distance(
     vcov = np.pad(vcov, (0, 1))
     vcov[-1, -1] = reach @ components[:, 0]
     if drawn is not None:
-        errors = np.sqrt(np.maximum(reach @ drawn[:, 0], 0.0)) * draws.normal(_MEAN)
+        errors = np.sqrt(np.maximum(reach @ drawn[:, 0], 0.0)) * np.resize(
+            draws.normal(_MEAN), drawn.shape[-1]
+        )
         drawn = np.concatenate([drawn, (distance + errors)[None, None]])
     return Measure(np.vstack([components, [distance]]), vcov, drawn)

@@ -1,12 +1,15 @@
 """The latent model that new ratings are drawn from, and the step from latent scores to labels."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from gtjax.declare import latent
 from gtjax.declare.family import Family
 from gtjax.results import implied
+from gtjax.results.decomposition import Decomposition
 from gtjax.results.study import Study
 from gtjax_kernels import linalg, pairs
 
@@ -53,6 +56,26 @@ class Generator(NamedTuple):
                 covariances[-1] -= (family.name == "categorical") * family.noise_variance * unit
                 coef.append(study.coef[latent.coef_names(outcome, family)].to_numpy())
         return cls(covariances, coef)
+
+    def study(self, like: Study) -> Study:
+        """The truth that these draws come from, on both scales."""
+        outcomes, families, layout = like.outcomes, like.families, like.layout
+        gumbel = [family.noise_variance * (family.name == "categorical") for family in families]
+        covariances = self.covariances.copy()
+        covariances[-1] += np.tensordot(gumbel, latent.exchangeable(families), axes=1)
+        coef = pd.Series(np.concatenate(self.coef), latent.all_coef_names(outcomes, families))
+        observed = functools.partial(
+            implied.observed, outcomes, families, layout, covariances, coef
+        )
+        return Study(
+            outcomes,
+            families,
+            layout,
+            Decomposition.of(outcomes, families, covariances),
+            coef,
+            observed,
+            like.recipe,
+        )
 
     def roots(self) -> np.ndarray:
         """Right factors of the covariances, which exist for singular ones and in any units."""

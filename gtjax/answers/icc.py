@@ -9,10 +9,10 @@ import pandas as pd
 from gtjax.answers import scores
 from gtjax.answers.coefficient_tables import estimate_cells, score_names
 from gtjax.answers.protocol import Protocol
-from gtjax.answers.scores import Uncertainty, estimate_columns
-from gtjax.declare.design import Names
+from gtjax.answers.scores import Interval, Uncertainty, estimate_columns
+from gtjax.declare.names import Names
 from gtjax.errors import DesignError, listing
-from gtjax.results.study import Study, require_study
+from gtjax.results.study import Study
 from gtjax.views import plots, table
 from gtjax.views.table import Result, Table
 
@@ -36,6 +36,7 @@ _FORMS = pd.DataFrame(
 class Intraclass(Result):
     """A row for each form of the ICC and each score."""
 
+    study: Study
     uncertainty: Uncertainty
     _frame: pd.DataFrame
 
@@ -60,7 +61,13 @@ class Intraclass(Result):
         }
         (k,) = table.counts([frame["ratings_per_item"].max()])
         note = "Absolute agreement is Phi, and consistency is G."
-        return [Table(f"Intraclass correlations, k = {k}", table.without_blanks(columns), [note])]
+        return [
+            Table(
+                f"Intraclass correlations, k = {k}",
+                table.without_blanks(columns),
+                [note, *self.study.layout.notes],
+            )
+        ]
 
 
 def icc(
@@ -73,7 +80,7 @@ def icc(
     weights: Any = None,
     scale: str | None = None,
     level: float = 0.95,
-    interval: str | None = "pivotal",
+    interval: Interval = "pivotal",
 ) -> Intraclass:
     """The six intraclass correlations of a design with one facet.
 
@@ -88,8 +95,7 @@ def icc(
     >>> icc(model).to_frame().set_index("mcgraw_wong")["ICC"].round(2).loc["ICC(A,1)"].item()
     0.25
     """
-    require_study(fit)
-    uncertainty = Uncertainty(interval, level)
+    uncertainty = Uncertainty.of(fit, interval, level)
     collected = Protocol.of(fit.layout, object=object, within=within)
     planned = Protocol.of(fit.layout, counts=counts, object=object, within=within)
     if len(planned.facets) > 1:
@@ -117,4 +123,4 @@ def icc(
         frames.append(
             pd.DataFrame(columns | estimate_columns("ICC", answer, np.s_[:, 0])).loc[forms]
         )
-    return Intraclass(uncertainty, pd.concat(frames, ignore_index=True))
+    return Intraclass(fit, uncertainty, pd.concat(frames, ignore_index=True))

@@ -11,10 +11,12 @@ import pandas as pd
 from jaxtyping import Float
 
 from gtjax.answers import grid
-from gtjax.declare.design import REPLICATES, Names, ancestry, as_names, parse_nesting
+from gtjax.declare.design import CALL, REPLICATES, ancestry, parse_nesting
 from gtjax.declare.formula import Term
+from gtjax.declare.names import Names, as_names
 from gtjax.errors import DesignError, listing, quote, require_choice, whole_number
 from gtjax.results.layout import Layout
+from gtjax_kernels import linalg
 
 _MAX_WEIGHTS = 20_000_000
 
@@ -135,7 +137,7 @@ class Protocol:
         above, own = (
             self.layout.concentration(self.objects, t) for t in (lineage - {name}, lineage)
         )
-        return np.full(self.rows, above / own)
+        return np.ones(self.rows) * (above / own)
 
     def allocations(self) -> pd.DataFrame:
         """A row for each plan."""
@@ -143,40 +145,44 @@ class Protocol:
         counts["ratings_per_item"] = 1.0 / self._share([*self.facets, REPLICATES])
         frame = pd.DataFrame({name: _whole_if_possible(n) for name, n in counts.items()})
         beyond = [n > self.layout.counts.get(name, math.inf) for name, n in self.planned.items()]
-        return frame.assign(extrapolated=np.any([np.zeros(self.rows, bool), *beyond], axis=0))
+        frame["extrapolated"] = np.any([np.zeros(self.rows, bool), *beyond], axis=0)
+        if self.layout.calls:
+            frame["batch_status"] = "modelled" if self.layout.has_calls else "not modelled"
+        return frame
 
     @functools.cached_property
     def weights(self) -> Float[np.ndarray, "allocation 3 source"]:
         """Each source's weight in universe variance, relative error and further absolute error."""
-        weights = np.zeros((self.rows, 3, len(self.layout.terms)))
-        compared = self.objects - self.within
-        for index, term in enumerate(self.layout.terms):
+        xp, compared = linalg.namespace(self.layout.present), self.objects - self.within
+        zero, columns = np.zeros(self.rows), []
+        for term, named in zip(self.layout.rating_terms, self.layout.terms, strict=True):
             if term <= self.within:
+                columns.append([zero] * 3)
                 continue
             own = term - self.objects
             added = ancestry(self.nesting, term) - term
             # The mean over a finite universe keeps this share of the source: it is not error.
             kept = 1.0 / math.prod(self.universe.get(facet, math.inf) for facet in own)
-            share = self._share(own)
-            error = np.where(share > kept * (1 + 1e-12), share - kept, 0.0)
+            share = self._share(own) * (
+                self.layout.crowding(self.objects) if CALL in named else 1.0
+            )
+            error = xp.where(share > kept * (1 + 1e-12), share - kept, 0.0)
             error *= self._share(added - self.objects)
-            if term & compared:
-                weights[:, 0, index] = kept
             common = 0.0
             if not (term | added) & compared:
                 # Objects that met different levels do not all feel the same error.
                 common = (
                     1.0 if self.crossed else self.layout.overlap(self.objects, term, self.within)
                 )
-            relative = np.minimum(error, share * (1.0 - common))
-            weights[:, 1, index], weights[:, 2, index] = relative, error - relative
-        return weights
+            relative = xp.minimum(error, share * (1.0 - common))
+            columns.append([zero + kept * bool(term & compared), relative, error - relative])
+        return xp.array(columns).T
 
     def _share(self, facets: Iterable[str]) -> np.ndarray:
         """The part of a source's variance that is left in a mean over these facets."""
         term = frozenset(facets)
         if self.layout.grouping is not None and term.isdisjoint(self.planned):
-            return np.full(self.rows, self.layout.concentration(self.objects, term))
+            return np.ones(self.rows) * self.layout.concentration(self.objects, term)
         return 1.0 / math.prod(map(self.count, sorted(term)), start=np.ones(self.rows))
 
 

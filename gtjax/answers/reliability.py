@@ -9,10 +9,10 @@ import pandas as pd
 from gtjax.answers import scores
 from gtjax.answers.coefficient_tables import DStudy, Reliability
 from gtjax.answers.protocol import Protocol
-from gtjax.answers.scores import Score, Uncertainty, estimate_columns
-from gtjax.declare.design import Names
+from gtjax.answers.scores import Interval, Score, Uncertainty, estimate_columns
+from gtjax.declare.names import Names
 from gtjax.errors import DesignError
-from gtjax.results.study import Study, require_study
+from gtjax.results.study import Study
 
 
 def reliability(
@@ -28,7 +28,7 @@ def reliability(
     weights: Any = None,
     scale: str | None = None,
     level: float = 0.95,
-    interval: str | None = "pivotal",
+    interval: Interval = "pivotal",
 ) -> Reliability:
     """How reliable an object's mean rating is.
 
@@ -61,7 +61,7 @@ def reliability(
     level
         The intervals' confidence level.
     interval
-        ``"pivotal"``, ``"delta"`` (Wald on the logit) or None.
+        ``"pivotal"``, ``"delta"`` (Wald on the logit), the result of `bootstrap`, or None.
 
     Examples
     --------
@@ -71,8 +71,7 @@ def reliability(
     >>> reliability(model, counts={"judge": 3}).to_frame()[["G", "Phi"]].values.round(2).tolist()
     [[0.75, 0.6]]
     """
-    require_study(fit)
-    uncertainty = Uncertainty(interval, level)
+    uncertainty = Uncertainty.of(fit, interval, level)
     protocol = Protocol.of(
         fit.layout,
         counts=counts,

@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gtjax.declare.design import Names, as_names
-from gtjax.errors import DesignError, is_number, proportion, quote, require_choice
+from gtjax.declare.family import Family
+from gtjax.declare.names import Names, as_names
+from gtjax.errors import DesignError, is_number, listing, proportion, quote, require_choice
+from gtjax.results.bootstrap import Bootstrap
 from gtjax.results.decomposition import Decomposition, Measure
 from gtjax.results.layout import Layout
-from gtjax.results.study import Study
+from gtjax.results.study import Study, require_study
 from gtjax.runtime import compiled, padded_size
 from gtjax_kernels import coefficients, linalg
 from gtjax_kernels.coefficients import Answer
+
+Interval = str | Bootstrap | None
 
 _study = compiled(coefficients.study, "level")
 
@@ -23,19 +27,38 @@ _study = compiled(coefficients.study, "level")
 class Uncertainty:
     """The kind of interval, and its level."""
 
-    interval: str | None = "pivotal"
+    interval: Interval = "pivotal"
     level: float = 0.95
 
     def __post_init__(self) -> None:
-        require_choice(self.interval, ("pivotal", "delta", None), "interval")
+        if not isinstance(self.interval, Bootstrap):
+            require_choice(self.interval, ("pivotal", "delta", None), "interval")
         vars(self)["level"] = proportion(self.level, "level")
+
+    @classmethod
+    def of(cls, study: Study, interval: Interval, level: float) -> "Uncertainty":
+        """The first step of every answer: refuse a study that has none, or another's bootstrap."""
+        require_study(study)
+        if isinstance(interval, Bootstrap) and interval.study.fingerprint != study.fingerprint:
+            raise DesignError("That bootstrap is of another fit. Run gt.bootstrap on this one.")
+        return cls(interval, level)
+
+    def measure(self, score: "Score", forms: np.ndarray) -> Measure:
+        """Components of a score, with as much of their uncertainty as this interval needs."""
+        if not isinstance(self.interval, Bootstrap):
+            return score.decomposition.measure(forms, self.interval)
+        components, drawn = (
+            score.decomposition.components(forms),
+            forms @ self.interval.draws[score.scale],
+        )
+        return Measure(components, np.cov(drawn.reshape(components.size, -1)), drawn)
 
     @property
     def heading(self) -> str:
         return f"{100 * self.level:g}% interval"
 
     def run(
-        self, kernel: Callable[..., Answer], by_row: tuple[Any, ...], measure: Measure
+        self, kernel: Callable[..., Answer], by_row: tuple[Any, ...], measure: Measure, *more: Any
     ) -> Answer:
         """A kernel's answer for each row of a grid, which is padded to one of a few sizes."""
         rows = len(by_row[0])
@@ -44,7 +67,7 @@ class Uncertainty:
             None if values is None else values[np.minimum(np.arange(size), rows - 1)]
             for values in by_row
         )
-        answer = kernel(*padded, *measure, level=self.level, optimise=rows > 500)
+        answer = kernel(*padded, *measure, *more, level=self.level, optimise=rows > 500)
         estimate, se, lower, upper = (field[:rows] for field in answer)
         if self.interval is None or np.isnan(measure.vcov[0, 0]):
             lower = upper = np.full_like(estimate, np.nan)
@@ -68,19 +91,20 @@ class Score:
         return {"outcome": self.outcome, "kind": self.kind, "scale": self.scale}
 
     @property
+    def scalar(self) -> np.ndarray:
+        """The form of its variance. For a categorical outcome, that of one class's utility on average."""
+        size = linalg.packed_dimension(len(self.forms))
+        average = np.ones(1) if size == 1 else linalg.pack(np.linalg.inv(np.eye(size) + 1.0)) / size
+        return average[None] @ self.forms
+
+    @property
     def components(self) -> np.ndarray:
-        """Variances by source. For a categorical outcome, those of one class's utility on average."""
-        matrices = linalg.unpack(self.decomposition.components(self.forms))
-        size = matrices.shape[-1]
-        if size == 1:
-            return matrices[:, 0, 0]
-        return np.tensordot(matrices, np.linalg.inv(np.eye(size) + 1.0)) / size
+        """Variances by source."""
+        return self.decomposition.components(self.scalar)[:, 0]
 
     def coefficients(self, weights: np.ndarray, uncertainty: Uncertainty) -> Answer:
         """G and Phi for each allocation's source weights."""
-        return uncertainty.run(
-            _study, (weights,), self.decomposition.measure(self.forms, uncertainty.interval)
-        )
+        return uncertainty.run(_study, (weights,), uncertainty.measure(self, self.forms))
 
 
 def estimate_columns(name: str, answer: Answer, index: Any) -> dict[str, np.ndarray]:
@@ -103,7 +127,13 @@ def select(
         if name in chosen
     ]
     if weights is not None:
-        subjects.append(("composite", "composite", _weights(study, weights)))
+        subjects.append(
+            (
+                "composite",
+                "composite",
+                weight_vector(dict(zip(study.outcomes, study.families, strict=True)), weights),
+            )
+        )
     scores = []
     for name, kind, vector in subjects:
         members = np.flatnonzero(vector)
@@ -133,23 +163,36 @@ def select(
     return tuple(scores)
 
 
-def _weights(study: Study, weights: Any) -> np.ndarray:
+def single(study: Study, outcome: Names | None, weights: Any, scale: str | None) -> Score:
+    """The one score that a plan is for: the outcome named, else any composite, else the only one."""
+    named = as_names(outcome, "outcome") or (
+        ("composite",) if weights is not None else study.outcomes
+    )
+    if len(named) > 1:
+        raise DesignError(
+            f"Choose one of {listing(named)} with outcome=, or weight them with weights=."
+        )
+    return select(study, named, weights, scale or "observed")[0]
+
+
+def weight_vector(families: Mapping[str, Family], weights: Any) -> np.ndarray:
+    """A composite's weight for each outcome."""
+    outcomes = list(families)
     if isinstance(weights, pd.Series):
         weights = weights.to_dict()
-    if not isinstance(weights, Mapping) and np.shape(weights) == (len(study.outcomes),):
-        weights = dict(zip(study.outcomes, weights, strict=True))
+    if not isinstance(weights, Mapping) and np.shape(weights) == (len(outcomes),):
+        weights = dict(zip(outcomes, weights, strict=True))
     if not isinstance(weights, Mapping) or not all(map(is_number, weights.values())):
         raise DesignError(
-            f'weights maps outcomes to numbers, as in {{"{study.outcomes[0]}": 0.5}}; '
-            f"got {quote(weights)}."
+            f'weights maps outcomes to numbers, as in {{"{outcomes[0]}": 0.5}}; got {quote(weights)}.'
         )
     for name in weights:
-        require_choice(name, study.outcomes, "outcome in weights=")
-        if study.families[study.outcomes.index(name)].name == "categorical" and weights[name]:
+        require_choice(name, outcomes, "outcome in weights=")
+        if families[name].name == "categorical" and weights[name]:
             raise DesignError(
                 f"{quote(name)} is categorical, so it has no score to weight. Leave it out."
             )
-    vector = np.array([weights.get(name, 0.0) for name in study.outcomes], dtype=float)
+    vector = np.array([weights.get(name, 0.0) for name in outcomes], dtype=float)
     if not (vector.any() and np.all(np.abs(vector) < 1e50)):
         raise DesignError("weights must be finite, and at least one must not be zero.")
     return vector

@@ -1,6 +1,7 @@
 """New ratings drawn from a fit or a model."""
 
 import math
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from gtjax.answers import grid
 from gtjax.answers.generator import Generator, label_codes
 from gtjax.answers.protocol import Protocol
 from gtjax.declare import latent
-from gtjax.declare.design import REPLICATES
+from gtjax.declare.design import CALL, REPLICATES
 from gtjax.declare.family import Family
 from gtjax.errors import DesignError, listing, plural, quote, whole_number
 from gtjax.panel.grouping import combine
@@ -44,24 +45,41 @@ def simulate(fit: Study, *, n_items: int, counts: Any = None, seed: int) -> pd.D
     """
     require_study(fit)
     random = np.random.default_rng(whole_number(seed, "seed", least=0))
-    codes = _rows(fit, whole_number(n_items, "n_items"), counts)
-    rows = len(codes[REPLICATES])
-    generator, effects, noise = Generator.of(fit), np.zeros((rows, 1)), np.zeros((rows, 1))
+    codes = rows(fit, whole_number(n_items, "n_items"), counts)
+    return pd.DataFrame(id_columns(fit, codes) | outcomes(fit, Generator.of(fit), codes, random))
+
+
+def id_columns(study: Study, codes: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """The design's columns, numbered from one, with any that its `Batch` reads."""
+    design = study.design
+    table: dict[str, Any] = {column: codes[column] + 1 for column in design.columns}
+    if design.batch:
+        for column in design.batch.id or ():
+            table.setdefault(column, codes[CALL] + 1)
+        if design.batch.order:
+            table.setdefault(
+                design.batch.order, _levels(codes, design.closure(design.objects))[0] + 1
+            )
+    if codes[REPLICATES].any():
+        table.setdefault("replicate", codes[REPLICATES] + 1)
+    return table
+
+
+def outcomes(
+    study: Study, generator: Generator, codes: Mapping[str, np.ndarray], random: np.random.Generator
+) -> dict[str, Any]:
+    """New ratings for rows with these codes."""
+    effects = noise = np.zeros((len(codes[REPLICATES]), 1))
     # The last source drawn is the residual, which stays apart from the effects.
-    for term, root in zip(fit.layout.terms, generator.roots(), strict=True):
-        level, levels = combine(
-            ((codes[c], int(codes[c].max()) + 1) for c in codes if c in term), rows
-        )
+    for term, root in zip(study.layout.terms, generator.roots(), strict=True):
+        level, levels = _levels(codes, term)
         effects, noise = (
             effects + noise,
             (random.standard_normal((levels, len(root))) @ root)[level],
         )
-
-    table: dict[str, Any] = {column: codes[column] + 1 for column in fit.design.columns}
-    if codes[REPLICATES].any():
-        table.setdefault("replicate", codes[REPLICATES] + 1)
+    table = {}
     for outcome, family, span, coef in zip(
-        fit.outcomes, fit.families, latent.spans(fit.families), generator.coef, strict=True
+        study.outcomes, study.families, latent.spans(study.families), generator.coef, strict=True
     ):
         if family.is_discrete:
             variance = generator.covariances[-1, span[0], span[0]]
@@ -71,7 +89,13 @@ def simulate(fit: Study, *, n_items: int, counts: Any = None, seed: int) -> pd.D
             )
         else:
             table[outcome] = effects[:, span[0]] + noise[:, span[0]] + coef
-    return pd.DataFrame(table)
+    return table
+
+
+def _levels(codes: Mapping[str, np.ndarray], term: Collection[str]) -> tuple[np.ndarray, int]:
+    return combine(
+        ((codes[c], int(codes[c].max()) + 1) for c in codes if c in term), len(codes[REPLICATES])
+    )
 
 
 def _labels(family: Family, codes: np.ndarray) -> Any:
@@ -82,27 +106,36 @@ def _labels(family: Family, codes: np.ndarray) -> Any:
     return pd.Categorical.from_codes(codes, levels, ordered=family.name != "categorical")
 
 
-def _rows(study: Study, n_items: int, counts: Any) -> dict[str, np.ndarray]:
-    """Zero-based codes of every row. The last object column takes up `n_items`."""
+def sizes(study: Study, n_items: int, counts: Any) -> tuple[dict[str, int], dict[str, int]]:
+    """Counts above the last object column, which takes up `n_items`, and counts within an object."""
     design, last = study.design, study.design.objects[-1]
     outer = [column for column in (*design.strata, *design.objects) if column != last]
     inner = [*design.facets, REPLICATES]
     given = grid.expand(counts, [*outer, *inner], "counts")
     if any(len(values) > 1 for values in given.values()):
         raise DesignError("gt.simulate takes one count for each facet, not a grid.")
-    protocol = Protocol.of(study.layout, counts={n: given[n] for n in inner if n in given})
-    sizes = {name: max(round(protocol.count(name)[0]), 1) for name in inner}
     if unknown := [c for c in outer if c not in given and c not in study.layout.counts]:
         raise DesignError(f"Say how many levels of {listing(unknown)} to draw, in counts.")
     above = {c: round(given[c][0] if c in given else study.layout.counts[c]) for c in outer}
-    groups, per_item = math.prod(above.values()), math.prod(sizes.values())
-    crossed = not design.closure([last]).issuperset(outer)
+    groups, crossed = math.prod(above.values()), not design.closure([last]).issuperset(outer)
     if n_items < groups or (crossed and n_items % groups):
         raise DesignError(
             f"n_items counts every {quote(design.name(design.objects))}, and must be "
             f"{'a multiple of' if crossed else 'at least'} {groups:,} "
             f"({' x '.join(plural(n, c) for c, n in above.items())}). Change n_items, or counts."
         )
+    protocol = Protocol.of(study.layout, counts={n: given[n] for n in inner if n in given})
+    return above, {name: max(round(protocol.count(name)[0]), 1) for name in inner}
+
+
+def rows(study: Study, n_items: int, counts: Any) -> dict[str, np.ndarray]:
+    """Zero-based codes of every row, in the order of an array's axes."""
+    design, (above, inner) = study.design, sizes(study, n_items, counts)
+    last, groups, per_item = (
+        design.objects[-1],
+        math.prod(above.values()),
+        math.prod(inner.values()),
+    )
     if n_items * per_item > MAX_SIMULATED_ROWS:
         raise DesignError(
             f"That is {n_items * per_item:,} rows; the limit is {MAX_SIMULATED_ROWS:,}. "
@@ -110,8 +143,17 @@ def _rows(study: Study, n_items: int, counts: Any) -> dict[str, np.ndarray]:
         )
     item = np.arange(n_items)
     positions = np.unravel_index(item * groups // n_items, (1, *above.values()))[1:]
-    by_item = dict(zip(outer, positions, strict=True))
-    by_item[last] = item % (n_items // groups) if crossed else item
-    by_rating = zip(inner, np.indices(tuple(sizes.values())), strict=True)
+    by_item = dict(zip(above, positions, strict=True))
+    by_item[last] = item if design.closure([last]).issuperset(above) else item % (n_items // groups)
+    by_rating = zip(inner, np.indices(tuple(inner.values())), strict=True)
     codes = {column: np.repeat(values, per_item) for column, values in by_item.items()}
-    return codes | {name: np.tile(values.ravel(), n_items) for name, values in by_rating}
+    codes |= {name: np.tile(values.ravel(), n_items) for name, values in by_rating}
+    if design.batch and study.layout.calls:
+        named = set(design.batch.id or ()) & set(by_item)
+        batch = (
+            _levels(codes, named)[0]
+            if named
+            else np.repeat(item // study.layout.calls.size, per_item)
+        )
+        codes[CALL] = batch * per_item + np.tile(np.arange(per_item), n_items)
+    return codes

@@ -36,7 +36,7 @@ def agreement(
     sizes = {
         name: max(round(protocol.count(name)[row]), 1) for name in [*protocol.facets, REPLICATES]
     }
-    own_facets = [term - protocol.objects for term in protocol.layout.terms]
+    own_facets = [term - protocol.objects for term in protocol.layout.rating_terms]
     universe = linalg.square_root(covariances[[not facets for facets in own_facets]].sum(axis=0))
     roots = linalg.square_root(covariances).astype(np.float32)
 
@@ -44,7 +44,7 @@ def agreement(
         random = np.random.default_rng(seed)
         effects = (normal_points(_OBJECTS, len(span), seed) @ universe).astype(np.float32)
         parts = [effects.reshape(_OBJECTS, 1, *(1 for _ in sizes), -1)]
-        for term, facets, root in zip(protocol.layout.terms, own_facets, roots, strict=True):
+        for term, facets, root in zip(protocol.layout.rating_terms, own_facets, roots, strict=True):
             if facets:
                 varies = ancestry(protocol.nesting, term)
                 shape = (

@@ -1,10 +1,13 @@
 """Settings of the optimiser and its limits."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gtjax.errors import DesignError, is_number, quote, require_choice, whole_number
+
+FOR_SCORES = ("reml", "ml", "anova")
+FOR_LABELS = ("pairwise", "laplace")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,3 +65,34 @@ class Control:
                     f'{name} maps sources to variances, as in {{"item": 1.0}}; got {quote(value)}.'
                 )
             vars(self)[name] = None if value is None else dict(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """The options of `gt.fit` as they were asked for, so that other data can be fitted alike."""
+
+    estimator: str = "auto"
+    covariance: str | Mapping[str, str] = "unstructured"
+    residual: str | None = None
+    control: Control = field(default_factory=Control)
+
+    def __post_init__(self) -> None:
+        vars(self)["control"] = Control() if self.control is None else self.control
+        if not isinstance(self.control, Control):
+            raise DesignError(f"control takes a gt.Control(...); got {quote(self.control)}.")
+        if isinstance(self.estimator, str):
+            vars(self)["estimator"] = self.estimator.lower()
+        require_choice(self.estimator, ("auto", *FOR_SCORES, *FOR_LABELS), "estimator")
+        if isinstance(self.covariance, Mapping):
+            vars(self)["covariance"] = dict(self.covariance)
+
+    def estimator_for(self, labelled: bool) -> str:
+        """The estimator, if it suits. For labels, "auto" waits for a look at the ratings."""
+        suitable = FOR_LABELS if labelled else FOR_SCORES
+        if self.estimator not in ("auto", *suitable):
+            raise DesignError(
+                f"The estimator {self.estimator!r} does not suit "
+                f"{'labels' if labelled else 'Gaussian scores'}. "
+                f"Use {' or '.join(map(repr, suitable))}, or change family."
+            )
+        return "reml" if self.estimator == "auto" and not labelled else self.estimator

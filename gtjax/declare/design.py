@@ -1,5 +1,6 @@
 """The design: which columns identify a rating, how they nest, and the sources of variance."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,29 +10,17 @@ from typing import Any
 import pandas as pd
 
 from gtjax.declare import formula
+from gtjax.declare.batch import Batch
 from gtjax.declare.formula import Term
-from gtjax.errors import DesignError, listing, quote, suggestion, whole_number
+from gtjax.declare.names import Names, as_names
+from gtjax.errors import DesignError, listing, quote, require_choice, suggestion, whole_number
 from gtjax.views.table import Result, Table
 
 RESIDUAL = "Residual"
 REPLICATES = "replicates"
+CALL = "Call"
 # Twelve columns make 4,096 strata.
 MAX_COLUMNS = 12
-
-Names = str | Sequence[str]
-
-
-def as_names(value: Any, what: str) -> tuple[str, ...]:
-    """One name or several, as a tuple without repeats."""
-    if value is None:
-        return ()
-    names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
-    for name in names:
-        if not isinstance(name, str) or not name.strip():
-            raise DesignError(f"{what} takes a column name or a list of them; got {quote(name)}.")
-        if names.count(name) > 1:
-            raise DesignError(f"{what} lists {quote(name)} twice. Name each column once.")
-    return tuple(map(str, names))
 
 
 def ancestry(nested: Mapping[str, Sequence[str]], columns: Iterable[str]) -> Term:
@@ -85,6 +74,8 @@ class Design(Result):
         as ``"item + judge * prompt + item:judge"``. A child's ancestors are implied.
     replicates
         The most rows that one cell may hold.
+    batch
+        A `Batch`, if several objects were rated in one call. It adds the source ``"Call"``.
 
     Examples
     --------
@@ -98,6 +89,7 @@ class Design(Result):
     nesting: tuple[tuple[str, tuple[str, ...]], ...]
     terms: tuple[Term, ...]
     replicates: int
+    batch: Batch | None
 
     def __init__(
         self,
@@ -109,6 +101,7 @@ class Design(Result):
         instrument_interactions: str | int = "complete",
         random: Names | None = None,
         replicates: int = 1,
+        batch: Batch | None = None,
     ) -> None:
         objects, facets = as_names(object, "object"), as_names(facets, "facets")
         parents = parse_nesting({} if nested is None else nested)
@@ -120,8 +113,10 @@ class Design(Result):
             strata=tuple(strata),
             nesting=tuple(sorted(parents.items())),
             replicates=whole_number(replicates, "replicates"),
+            batch=batch,
         )
         self._check_columns()
+        self._check_batch()
         if random is None:
             terms = self._permitted_terms(
                 _order(item_interactions, "item_interactions"),
@@ -159,7 +154,18 @@ class Design(Result):
 
         With one row per cell, the source made of every column is the residual, and is not listed.
         """
-        return tuple(map(self.name, self.terms))
+        return (*map(self.name, self.terms), *[CALL] * bool(self.batch))
+
+    @property
+    def conditions(self) -> Term:
+        """The facets that objects can share, and so those that are constant in a call."""
+        return frozenset(f for f in self.facets if self.closure([f]).isdisjoint(self.objects))
+
+    def with_batch(self, batch: Batch | None) -> "Design":
+        """The same design with another account of its calls."""
+        changed = copy.copy(self)
+        vars(changed)["batch"] = batch
+        return changed
 
     def name(self, term: Iterable[str]) -> str:
         """A set of columns as a source's name."""
@@ -176,11 +182,11 @@ class Design(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each source: its name, and whether it involves the object."""
-        object_side = self.closure(self.objects)
+        involved = [bool(term & self.closure(self.objects)) for term in self.terms]
         return pd.DataFrame(
             {
                 "source": [*self.sources, RESIDUAL],
-                "involves_object": [*(bool(term & object_side) for term in self.terms), True],
+                "involves_object": [*involved, *[False] * bool(self.batch), True],
             }
         )
 
@@ -235,6 +241,18 @@ class Design(Result):
                 'facet that differs (facets=["judge"]) or pass replicates=.'
             )
 
+    def _check_batch(self) -> None:
+        if self.batch is None:
+            return
+        if not isinstance(self.batch, Batch):
+            raise DesignError(
+                f"batch takes a gt.Batch, such as gt.Batch(20); got {quote(self.batch)}."
+            )
+        if CALL in self.columns:
+            raise DesignError(f"{CALL!r} names the source that batch= adds. Rename that column.")
+        if self.batch.by is not None:
+            require_choice(self.batch.by, sorted(self.conditions), "facet in by=")
+
     def _permitted_terms(self, item_order: int, instrument_order: int) -> set[Term]:
         object_side, nested = self.closure(self.objects), self.nested
         terms = {frozenset[str]()}
@@ -259,7 +277,7 @@ class Design(Result):
         for entry in as_names(random, "random"):
             if set(entry.split(":")) <= set(self.columns):
                 terms.add(self.closure(entry.split(":")))
-            elif entry != RESIDUAL:
+            elif entry not in (RESIDUAL, *[CALL] * bool(self.batch)):
                 terms |= set(map(self.closure, formula.parse(entry, self.columns)))
         if not any(
             term <= self.closure(self.objects) and term - set(self.strata) for term in terms

@@ -76,3 +76,7 @@ def gaussian_dimensions(families: Sequence[Family]) -> np.ndarray:
 def thresholds(family: Family, coef: np.ndarray) -> np.ndarray:
     """Where a binary or ordinal outcome's latent score changes label."""
     return -coef if family.name == "binary" else coef
+
+
+def all_coef_names(outcomes: Sequence[str], families: Sequence[Family]) -> list[str]:
+    return list(itertools.chain(*map(coef_names, outcomes, families)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from gtjax.engines.pairwise import Pairwise
 from gtjax.engines.problem import Estimate, Problem
-from gtjax.errors import quote
+from gtjax.errors import plural, quote
 from gtjax.panel.panel import Panel
 from gtjax.results import implied
 from gtjax.results.diagnostics import Check
@@ -64,7 +64,7 @@ def _obstacle(pairwise: Pairwise, name: str) -> str | None:
         owner, labels = pairing.owner[rated], column[rated]
         count, total, squares = (np.bincount(owner, labels**power) for power in range(3))
         if (typical := np.median(count[count > 0])) < DENSE:
-            return f"a typical {name} has only {typical:.0f} rating{'s' * (typical > 1)}"
+            return f"a typical {name} has only {plural(typical, 'rating')}"
         # Thresholds on both sides pin down an object that always gets a middle label.
         extreme = (total == 0) | (total == count * labels.max()) | (family.name == "categorical")
         unanimous = np.mean(((count * squares == total**2) & extreme)[count > 0])

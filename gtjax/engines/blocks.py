@@ -2,21 +2,21 @@
 
 import contextlib
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gtjax.declare import latent
-from gtjax.engines import encoding, starts, verdict
+from gtjax.engines import starts, verdict
 from gtjax.engines.objective import Objective
 from gtjax.engines.pairwise import Pairwise
 from gtjax.engines.problem import Estimate, Problem, zero_residual_note
-from gtjax.results.decomposition import Decomposition, Pivot, transform_vcov
+from gtjax.results.decomposition import Decomposition, Pivot
 from gtjax.results.diagnostics import Diagnostics
 from gtjax.runtime import Progress, compiled
-from gtjax_kernels import cone, linalg, search, sites
-from gtjax_kernels.laplace import Mode
+from gtjax_kernels import cone, linalg, search
+from gtjax_kernels.laplace import MAX_LATENT_VARIANCE, Mode
 from gtjax_kernels.search import Optimum
 
 _begin = compiled(search.begin, "method")
@@ -35,7 +35,7 @@ class _Attempt:
         aim, state = problem.control.tolerance * 0.01, _begin(start, method=method)
         guess, mode = objective.no_effects(), None
         while state.unfinished(aim, problem.control.max_steps) and (
-            _latent_variance(state.point, objective) <= verdict.MAX_LATENT_VARIANCE or mode is None
+            _latent_variance(state.point, objective) <= MAX_LATENT_VARIANCE or mode is None
         ):
             trial = state.trial
             evaluation, found, _ = objective.evaluate(trial, guess)
@@ -85,7 +85,7 @@ class _Attempt:
         if self.deferred:
             with contextlib.closing(Progress()) as bar:
                 second_order = self.curvature(self.hessian(bar))
-        return transform_vcov(
+        return linalg.transform_vcov(
             np.asarray(second_order.vcov), np.diag(self.objective.scaling), self.sources
         )
 
@@ -95,9 +95,9 @@ def _latent_variance(point: Any, objective: Objective) -> float:
     return 0.0 if objective.gaussian else float(np.max(point[: objective.cone.held.size]))
 
 
-def estimate(problem: Problem, pairwise: Pairwise | None = None) -> Estimate:
+def estimate(objective: Objective, pairwise: Pairwise | None = None) -> Estimate:
     """Exact REML or ML for Gaussian scores; the Laplace approximation if any outcome is a label."""
-    control, objective = problem.control, Objective(problem)
+    problem, control = objective.problem, objective.problem.control
     method = "bfgs" if control.optimizer == "auto" else control.optimizer
     start, rest = starts.for_blocks(problem, objective.values, pairwise)
     for index, matrix in problem.constraints.starts.items():
@@ -105,9 +105,7 @@ def estimate(problem: Problem, pairwise: Pairwise | None = None) -> Estimate:
     tried: list[_Attempt] = []
 
     def attempt(index: int) -> Optimum:
-        covariances = replace(problem.constraints, cone=objective.cone).restrict(
-            verdict.perturbed(start, index)
-        )
+        covariances = objective.cone.impose(verdict.perturbed(start, index))
         tried.append(_Attempt(objective, np.r_[covariances.ravel(), rest], method, problem, bar))
         return tried[-1].optimum
 
@@ -126,18 +124,13 @@ def estimate(problem: Problem, pairwise: Pairwise | None = None) -> Estimate:
 
 def _labelled(problem: Problem, best: _Attempt, diagnostics: Diagnostics) -> Estimate:
     """An optimum in the user's units."""
-    objective, units, size = (
-        best.objective,
-        best.objective.units,
-        problem.constraints.cone.held.size,
+    objective, panel = best.objective, problem.panel
+    packed, coef = objective.estimates(best.point, best.mode.mean)
+    ranks, gaussian = (
+        np.asarray(best.optimum.curvature.ranks),
+        latent.gaussian_dimensions(panel.families),
     )
-    gaussian = latent.gaussian_dimensions(problem.panel.families)
-    packed = best.point[:size].reshape(problem.constraints.cone.held.shape).copy()
-    ranks = np.asarray(best.optimum.curvature.ranks)
-    estimated = gaussian & (problem.constraints.structures[-1] != "fixed")
-    positive = np.diag(linalg.unpack(packed[-1])) > 0
-    packed[-1] += linalg.pack(np.diag(sites.RESIDUAL_FLOOR * (estimated & positive)))
-    packed *= objective.scaling
+    estimated = gaussian.any() and problem.constraints.structures[-1] != "fixed"
 
     # Labels have no residual stratum of their own; an equally informative score's stands in.
     working, df = packed.copy(), objective.likeness.df[1:].copy()
@@ -147,18 +140,11 @@ def _labelled(problem: Problem, best: _Attempt, diagnostics: Diagnostics) -> Est
     pivot = Pivot(loadings @ working, df, loadings, packed - working, exact=False)
 
     vcov = best.vcov if best.deferred and problem.control.keep_data else best.vcov()
-    offsets = np.asarray(best.mode.mean)
     return Estimate(
-        Decomposition.of(
-            problem.panel.outcomes, problem.panel.families, linalg.unpack(packed), vcov, pivot
-        ),
-        encoding.coef(
-            problem.panel, offsets * units.spread + units.centre, best.point[size + len(offsets) :]
-        ),
+        Decomposition.of(panel.outcomes, panel.families, linalg.unpack(packed), vcov, pivot),
+        pd.Series(coef, latent.all_coef_names(panel.outcomes, panel.families), name="coef"),
         float(best.optimum.deviance),
         diagnostics,
         problem.constraints.singular(ranks),
-        notes=(zero_residual_note(problem),) * bool(estimated.any() and ranks[-1] < len(gaussian)),
-        row_effects=(np.asarray(best.mode.predictor)[objective.tiling.slots] - offsets)
-        * units.spread,
+        notes=(zero_residual_note(problem),) * bool(estimated and ranks[-1] < len(gaussian)),
     )

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gtjax.declare import latent
-from gtjax.declare.control import Control
+from gtjax.declare.control import Recipe
 from gtjax.declare.family import Family
 from gtjax.errors import DesignError, require_choice
-from gtjax.panel.panel import Panel
 from gtjax.results import matrices
 from gtjax.results.layout import Layout
 from gtjax_kernels import linalg
 from gtjax_kernels.cone import Cone
+from gtjax_kernels.wishart import Freedom
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,15 +26,11 @@ class Constraints:
 
     @classmethod
     def of(
-        cls,
-        panel: Panel,
-        layout: Layout,
-        covariance: str | Mapping[str, str],
-        residual: str | None,
-        control: Control,
+        cls, families: Sequence[Family], outcomes: Sequence[str], layout: Layout, recipe: Recipe
     ) -> "Constraints":
         """Check the user's arguments. A link fixes its outcome's residual."""
-        families, structures = panel.families, _structures(layout, covariance, residual)
+        residual, control = recipe.residual, recipe.control
+        structures = _structures(layout, recipe.covariance, residual)
         gaussian, noise = latent.gaussian_dimensions(families), latent.link_noise(families)
         if residual is not None and not gaussian.any():
             raise DesignError("The link fixes the residual of labels. Leave residual= out.")
@@ -47,7 +43,7 @@ class Constraints:
         given = {}
         for what in ("fixed_covariances", "start"):
             given[what] = matrices.by_source(
-                getattr(control, what) or {}, layout, panel.outcomes, families, what
+                getattr(control, what) or {}, layout, outcomes, families, what
             )
             last = given[what].get(len(structures) - 1)
             if last is not None and np.linalg.eigvalsh(last)[0] <= 0:
@@ -80,9 +76,16 @@ class Constraints:
         """The number of covariance parameters that are estimated."""
         return round(float(np.trace(np.sum(self.cone.free, axis=0))))
 
+    @property
+    def freedom(self) -> Freedom:
+        """How far a change of units may mix the outcomes and still keep every structure."""
+        if self.structures[-1] == "pooled":
+            return "common"
+        return "rotate" if set(self.structures) <= {"unstructured", "fixed"} else "rescale"
+
     def restrict(self, packed: np.ndarray) -> np.ndarray:
         """Packed covariances with each source's structure imposed."""
-        return np.einsum("tef,tf->te", self.cone.free, packed) + self.cone.held
+        return self.cone.impose(packed)
 
     def singular(self, ranks: np.ndarray) -> np.ndarray:
         """Which sources have an unstructured covariance of less than full rank."""

@@ -11,7 +11,7 @@ from gtjax.declare.family import Family
 from gtjax.panel.grouping import Codes, combine, first_rows
 from gtjax.panel.panel import Panel
 from gtjax.runtime import padded_size
-from gtjax_kernels import sites
+from gtjax_kernels import linalg, sites
 
 
 def gap_spans(families: tuple[Family, ...]) -> list[np.ndarray]:
@@ -28,15 +28,16 @@ def spacing(gaps: int) -> np.ndarray:
 
 def ratings(families: tuple[Family, ...], values: np.ndarray, slots: Codes) -> sites.Ratings:
     """Rows with their slots. Identical labels in one slot collapse to a weight."""
-    weight = np.ones(len(slots))
-    if np.bincount(slots).max() > 1:
+    xp = linalg.namespace(values)
+    weight = (~xp.isnan(values)).any(axis=1).astype(float)
+    if xp is np and np.bincount(slots).max() > 1:
         columns = (pd.factorize(column, use_na_sentinel=False) for column in values.T)
         parts = [(slots, int(slots.max()) + 1), *((codes, len(seen)) for codes, seen in columns)]
         distinct, count = combine(parts, len(slots))
         weight, rows = np.bincount(distinct).astype(float), first_rows(distinct, count)
         values, slots = values[rows], slots[rows]
     padding = (0, padded_size(len(slots)) - len(slots))
-    values, slots = np.pad(values, (padding, (0, 0)), "edge"), np.pad(slots, padding, "edge")
+    values, slots = xp.pad(values, (padding, (0, 0)), "edge"), np.pad(slots, padding, "edge")
 
     spans, groups = latent.spans(families), list[sites.Scores | sites.Ordered | sites.Classes]()
     for link in ("identity", "probit", "logit"):
@@ -50,17 +51,27 @@ def ratings(families: tuple[Family, ...], values: np.ndarray, slots: Codes) -> s
         if family.name == "categorical":
             chosen = column[:, None] == np.array(latent.class_order(family))
             groups.append(sites.Classes(chosen.astype(float), tuple(span.tolist())))
-    return sites.Ratings(slots.astype(np.uint32), np.pad(weight, padding), tuple(groups))
+    return sites.Ratings(slots.astype(np.uint32), xp.pad(weight, padding), tuple(groups))
 
 
 def _scores(dimensions: tuple[int, ...], values: np.ndarray) -> sites.Scores:
-    present = ~np.isnan(values)
-    pattern, count = combine(((column, 2) for column in present.T), len(values))
-    patterns = np.pad(
-        present[first_rows(pattern, count)], ((0, padded_size(count) - count), (0, 0))
-    )
+    xp, (rows, size) = linalg.namespace(values), values.shape
+    present = ~xp.isnan(values)
+    if xp is np:
+        pattern, count = combine(((column, 2) for column in present.T), rows)
+        patterns = np.pad(
+            present[first_rows(pattern, count)], ((0, padded_size(count) - count), (0, 0))
+        )
+    elif 2**size < rows:  # A trace cannot see which patterns occur.
+        bits = 1 << np.arange(size)
+        pattern, patterns = present @ bits, np.arange(2**size)[:, None] & bits > 0
+    else:
+        pattern, patterns = np.arange(rows), present
     return sites.Scores(
-        np.nan_to_num(values), pattern.astype(np.uint32), patterns.astype(float), dimensions
+        xp.where(present, values, 0.0),
+        pattern.astype(np.uint32),
+        patterns.astype(float),
+        dimensions,
     )
 
 
@@ -78,8 +89,9 @@ def _ordered(
     spacings = np.zeros((sizes.sum(), sum(map(len, gaps))))
     for index, start, size in zip(own, starts, sizes, strict=True):
         spacings[start + 1 : start + size - 1, gaps[index]] = spacing(len(gaps[index]))
-    lower = starts + np.where(np.isnan(values), 0, values)
-    upper = starts + np.where(np.isnan(values), sizes - 1, values + 1)
+    xp = linalg.namespace(values)
+    lower = starts + xp.where(xp.isnan(values), 0, values)
+    upper = starts + xp.where(xp.isnan(values), sizes - 1, values + 1)
     return sites.Ordered(
         lower.astype(np.uint32), upper.astype(np.uint32), anchors, spacings, dimensions, link
     )
@@ -93,16 +105,16 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, panel: Panel, pooled: bool) -> "Units":
-        gaussian = latent.gaussian_dimensions(panel.families)
-        scores = panel.values[:, [not family.is_discrete for family in panel.families]]
-        centre, variance = np.zeros(len(gaussian)), np.ones(len(gaussian))
-        centre[gaussian], variance[gaussian] = np.nanmean(scores, axis=0), np.nanvar(scores, axis=0)
+        xp, gaussian = linalg.namespace(panel.values), latent.gaussian_dimensions(panel.families)
+        values = linalg.frozen(panel.values)
+        owner = np.repeat(range(len(panel.families)), list(map(len, latent.spans(panel.families))))
+        centre, variance = xp.nanmean(values, axis=0)[owner], xp.nanvar(values, axis=0)[owner]
         if pooled:
-            variance[gaussian] = variance[gaussian].mean()
-        return cls(centre, np.sqrt(variance))
+            variance = variance @ gaussian / gaussian.sum()
+        return cls(centre * gaussian, xp.sqrt(xp.where(gaussian, variance, 1.0)))
 
     def standardise(self, panel: Panel) -> np.ndarray:
-        first = [span[0] for span in latent.spans(panel.families)]
+        first = np.array([span[0] for span in latent.spans(panel.families)])
         return (panel.values - self.centre[first]) / self.spread[first]
 
 
@@ -123,18 +135,21 @@ def location_parameters(families: tuple[Family, ...], coef: list[np.ndarray]) ->
     """Each outcome's means, intercepts or thresholds as offsets and log gaps."""
     ordinal = [family.name == "ordinal" for family in families]
     offsets = [-own.mean(keepdims=True) if o else own for own, o in zip(coef, ordinal, strict=True)]
-    gaps = [np.log(np.diff(own)) for own, o in zip(coef, ordinal, strict=True) if o]
-    return np.concatenate([*offsets, *gaps])
+    xp = linalg.namespace(*coef)
+    gaps = [xp.log(xp.diff(own)) for own, o in zip(coef, ordinal, strict=True) if o]
+    return xp.concatenate([*offsets, *gaps])
 
 
-def coef(panel: Panel, offsets: np.ndarray, log_gaps: np.ndarray) -> pd.Series:
-    """The inverse of `location_parameters`, with names."""
-    families, named = panel.families, dict[str, float]()
-    for outcome, family, span, gaps in zip(
-        panel.outcomes, families, latent.spans(families), gap_spans(families), strict=True
+def coef(families: tuple[Family, ...], offsets: np.ndarray, log_gaps: np.ndarray) -> np.ndarray:
+    """The inverse of `location_parameters`, in one vector."""
+    xp, parts = linalg.namespace(offsets), []
+    for family, span, gaps in zip(
+        families, latent.spans(families), gap_spans(families), strict=True
     ):
-        values = offsets[span]
-        if family.name == "ordinal":
-            values = spacing(len(gaps)) @ np.exp(log_gaps[gaps]) - values
-        named |= dict(zip(latent.coef_names(outcome, family), values, strict=True))
-    return pd.Series(named, name="coef")
+        ordinal = family.name == "ordinal"
+        parts.append(
+            spacing(len(gaps)) @ xp.exp(log_gaps[gaps]) - offsets[span]
+            if ordinal
+            else offsets[span]
+        )
+    return xp.concatenate(parts)

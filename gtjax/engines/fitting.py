@@ -1,22 +1,19 @@
 """`gt.fit`: check the ratings, choose the engine, and label what it finds."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
-from gtjax.declare.control import Control
-from gtjax.declare.design import Design, Names
+from gtjax.declare.control import Control, Recipe
+from gtjax.declare.design import Design
 from gtjax.declare.family import FamilyLike
-from gtjax.engines import blocks, labels, moments, strata
-from gtjax.engines.problem import Problem
-from gtjax.errors import DesignError, quote, require_choice
-from gtjax.panel import gaps, identifiability
-from gtjax.panel.panel import build
+from gtjax.declare.names import Names
+from gtjax.engines import blocks, labels, moments, neighbours, strata
+from gtjax.engines.objective import Objective
+from gtjax.engines.problem import Engine, Problem, require_memory
+from gtjax.panel import gaps, traps
+from gtjax.panel.panel import Panel, build
 from gtjax.results.fit import Fit
-
-MAX_BLOCK_SOURCES = 128
-
-_FOR_SCORES = ("reml", "ml", "anova")
-_FOR_LABELS = ("pairwise", "laplace")
 
 
 def fit(
@@ -60,36 +57,16 @@ def fit(
     >>> fit(scores, "score", Design("item", ["judge"])).components["variance"].round(2).tolist()
     [3.16, 5.47, 1.07]
     """
-    control = Control() if control is None else control
-    if not isinstance(control, Control):
-        raise DesignError(f"control takes a gt.Control(...); got {quote(control)}.")
-    estimator = estimator.lower() if isinstance(estimator, str) else estimator
-    require_choice(estimator, ("auto", *_FOR_SCORES, *_FOR_LABELS), "estimator")
-    panel = build(data, outcomes, design, family)
-    labelled = any(family.is_discrete for family in panel.families)
-    suitable = _FOR_LABELS if labelled else _FOR_SCORES
-    estimator = "reml" if estimator == "auto" and not labelled else estimator
-    if estimator not in ("auto", *suitable):
-        raise DesignError(
-            f"The estimator {estimator!r} does not suit {'labels' if labelled else 'Gaussian scores'}. "
-            f"Use {' or '.join(map(repr, suitable))}, or change family."
-        )
-    by_strata = panel.is_complete and not labelled
-    if not by_strata and len(panel.terms) > MAX_BLOCK_SOURCES:
-        raise DesignError(
-            f"This design has {len(panel.terms):,} sources; for labels or an incomplete panel the "
-            f"limit is {MAX_BLOCK_SOURCES}. Lower item_interactions, or list sources with random=."
-        )
-    identifiability.require_identified(panel)
-    problem = Problem.of(panel, estimator, covariance, residual, control)
-    if labelled:
-        estimator, found = labels.estimate(problem)
-    elif by_strata:
-        found = strata.estimate(problem)
-    elif estimator == "anova":
-        found = moments.unbalanced_anova(problem)
-    else:
-        found = blocks.estimate(problem)
+    recipe = Recipe(estimator, covariance, residual, control or Control())
+    return fit_panel(build(data, outcomes, design, family), recipe)
+
+
+def fit_panel(panel: Panel, recipe: Recipe) -> Fit:
+    """`fit`, for ratings that are already coded."""
+    problem = Problem.of(panel, recipe)
+    engine, keep = engine_for(problem), recipe.control.keep_data
+    estimator, found = engine.estimator, engine.run()
+    remarks = functools.partial(traps.notes, panel)
     return Fit(
         outcomes=panel.outcomes,
         families=panel.families,
@@ -97,14 +74,36 @@ def fit(
         decomposition=found.decomposition,
         _coef=found.coef,
         _observed=found.observed,
+        recipe=recipe,
         estimator=estimator,
         deviance=found.deviance,
         nobs=len(panel.values),
         n_parameters=problem.constraints.free_parameters + (estimator != "reml") * len(found.coef),
         diagnostics=found.diagnostics,
-        notes=(*gaps.notes(panel), *panel.notes, *found.notes),
+        _notes=(*gaps.notes(panel), *panel.notes, *found.notes),
+        _traps=remarks if keep else remarks(),
         singular=found.singular,
         raw=found.raw,
-        row_effects=found.row_effects if control.keep_data else None,
-        panel=panel if control.keep_data else None,
+        _call_correlations=neighbours.correlations(panel),
+        panel=panel if keep else None,
+    )
+
+
+def engine_for(problem: Problem) -> Engine:
+    """Choose the engine and refuse what it cannot do, short of fitting. `gt.preflight` stops here."""
+    panel, control, estimator = problem.panel, problem.control, problem.estimator
+    if panel.has_labels:
+        return labels.engine_for(problem)
+    needed = 6 * panel.values.nbytes
+    require_memory(needed, control, "the ratings", "Fit fewer items.")
+    if Problem.by_strata(panel):
+        strata.require_independent(problem)
+        return Engine("strata", estimator, needed, functools.partial(strata.estimate, problem))
+    if estimator == "anova":
+        return Engine(
+            "moments", estimator, needed, functools.partial(moments.unbalanced_anova, problem)
+        )
+    objective = Objective(problem)
+    return Engine(
+        "blocks", estimator, objective.tiling.bytes, functools.partial(blocks.estimate, objective)
     )

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import replace
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -11,109 +11,123 @@ from gtjax.declare import latent
 from gtjax.declare.control import Control
 from gtjax.engines import adequacy, blocks, verdict, wishart
 from gtjax.engines.constraints import Constraints
-from gtjax.engines.observed import Observed, score_means
+from gtjax.engines.objective import Objective
+from gtjax.engines.observed import Observed
 from gtjax.engines.pairing import Pairing
 from gtjax.engines.pairwise import Pairwise
-from gtjax.engines.problem import Estimate, Problem
-from gtjax.errors import DesignError, listing
+from gtjax.engines.problem import Engine, Estimate, Problem
 from gtjax.results.decomposition import Decomposition, ObservedScale, Resamples
 from gtjax.results.diagnostics import Diagnostics
 from gtjax_kernels import linalg
 from gtjax_kernels.strata import Strata
 
 
-def estimate(problem: Problem) -> tuple[str, Estimate]:
-    """The estimator that ran, and what it found."""
-    panel = problem.panel
-    nominal = [
-        o for o, f in zip(panel.outcomes, panel.families, strict=True) if f.name == "categorical"
-    ]
-    if problem.estimator == "pairwise" and nominal:
-        raise DesignError(
-            f'"pairwise" needs ordered labels, and {listing(nominal)} is categorical. '
-            'Leave estimator= out, or use "laplace".'
-        )
-    pairwise = Pairwise(Observed(Pairing(panel)))
-    estimator, reason = problem.estimator, None
+def engine_for(problem: Problem) -> Engine:
+    """Pairs come first: they choose the estimator, start Laplace's search, and check its answer."""
+    pairwise = Pairwise(Observed(Pairing(problem.panel, problem.control)))
+    estimator, reasons = problem.estimator, tuple[str, ...]()
     if estimator == "auto":
         estimator, reason = adequacy.choose(problem, pairwise)
-    observed = functools.partial(_observed_scale, problem, pairwise.observed)
-    if estimator == "laplace":
-        found = blocks.estimate(problem, pairwise)
-        check, warning = adequacy.assess(problem, pairwise, found)
-        found = found._replace(
-            diagnostics=found.diagnostics.with_check(check), notes=(*warning, *found.notes)
-        )
-        found = found._replace(observed=observed if problem.control.keep_data else observed())
-    else:
-        found = _by_pairs(problem, pairwise)._replace(observed=observed())
-    return estimator, found._replace(notes=(*filter(None, [reason]), *found.notes))
+        reasons = (reason,)
+    if estimator == "pairwise":
+        run = functools.partial(_by_pairs, problem, pairwise, reasons)
+        return Engine("pairs", estimator, pairwise.pairing.bytes, run)
+    objective = Objective(problem)
+    run = functools.partial(_by_laplace, objective, pairwise, reasons)
+    return Engine("blocks", estimator, objective.tiling.bytes + pairwise.pairing.bytes, run)
+
+
+def as_strata(raw: np.ndarray, observed: Observed) -> Strata:
+    """Packed estimates as mean squares, so that REML can bring them inside the cone."""
+    df, loadings = observed.likeness
+    xp, total = linalg.namespace(raw), linalg.unpack(raw.sum(axis=0))
+    mean_squares = linalg.positive_part(linalg.unpack(loadings @ raw)) + 1e-9 * xp.diag(
+        xp.diag(total)
+    )
+    return Strata(linalg.pack(mean_squares), df, loadings)
+
+
+def observed_constraints(observed: Observed) -> Constraints:
+    return Constraints.for_scores(
+        ["unstructured"] * len(observed.pairing.terms), len(observed.families)
+    )
+
+
+def latent_constraints(problem: Problem) -> Constraints:
+    """Outcomes rated in one row may share its noise, which only a diagonal model rules out."""
+    declared = problem.constraints.structures
+    structures = ["unstructured" if s == "unstructured" else "diagonal" for s in declared]
+    if declared[-1] == "fixed" and "unstructured" in structures:
+        structures[-1] = "unstructured"
+    return Constraints.for_scores(structures, len(problem.panel.outcomes))
+
+
+def observed_scale(observed: Observed) -> ObservedScale:
+    """The components of the labels as scored."""
+    panel, spread = observed.pairing.panel, observed.spread()
+    covariances, _, _ = _admissible(spread.raw, observed_constraints(observed), Control(), observed)
+    scales = ["observed"] * len(panel.outcomes)
+    decomposition = Decomposition.by_outcome(
+        panel.outcomes, scales, covariances, spread.vcov, Resamples(spread.draws)
+    )
+    names = map(latent.mean_names, panel.outcomes, panel.families)
+    return ObservedScale(decomposition, _series(names, map(observed.means, range(len(scales)))))
+
+
+def _series(names: Iterable[list[str]], values: Iterable[np.ndarray]) -> pd.Series:
+    return pd.Series(
+        np.concatenate(list(values)), [name for own in names for name in own], name="coef"
+    )
 
 
 def _admissible(
-    raw: np.ndarray, constraints: Constraints, problem: Problem, observed: Observed
+    raw: np.ndarray, constraints: Constraints, control: Control, observed: Observed
 ) -> tuple[np.ndarray, np.ndarray, Diagnostics]:
-    """Raw estimates brought inside the cone as REML would; also their ranks and the search's checks."""
-    covariances, size = (
-        linalg.unpack(constraints.restrict(raw)),
-        linalg.packed_dimension(raw.shape[1]),
-    )
+    """Raw estimates brought inside the cone; also their ranks and the search's checks."""
+    covariances = linalg.unpack(constraints.restrict(raw))
     if np.linalg.eigvalsh(covariances).min() > 0:
-        return covariances, np.full(len(raw), size), Diagnostics("pairs", verdict.not_assessed())
-    df, loadings = observed.likeness
-    mean_squares = linalg.positive_part(linalg.unpack(loadings @ raw))
-    mean_squares += 1e-9 * np.diag(np.diag(covariances.sum(axis=0)))
-    found = wishart.minimise(
-        Strata(linalg.pack(mean_squares), df, loadings), raw, constraints, problem.control
-    )
+        ranks = np.full(len(raw), covariances.shape[-1])
+        return covariances, ranks, Diagnostics("pairs", verdict.not_assessed())
+    found = wishart.minimise(as_strata(raw, observed), raw, constraints, control)
     attempts = tuple(attempt._replace(deviance=math.nan) for attempt in found.attempts)
     return found.covariances, found.ranks, Diagnostics("pairs", found.checks, attempts)
 
 
-def _observed_scale(problem: Problem, observed: Observed) -> ObservedScale:
-    outcomes, spread = problem.panel.outcomes, observed.spread()
-    constraints = Constraints.for_scores(["unstructured"] * len(spread.raw), len(outcomes))
-    covariances, _, _ = _admissible(
-        spread.raw, constraints, replace(problem, control=Control()), observed
+def _by_laplace(objective: Objective, pairwise: Pairwise, reasons: tuple[str, ...]) -> Estimate:
+    found = blocks.estimate(objective, pairwise)
+    check, warning = adequacy.assess(objective.problem, pairwise, found)
+    observed = functools.partial(observed_scale, pairwise.observed)
+    return found._replace(
+        diagnostics=found.diagnostics.with_check(check),
+        notes=(*reasons, *warning, *found.notes),
+        observed=observed if objective.problem.control.keep_data else observed(),
     )
-    decomposition = Decomposition.by_outcome(
-        outcomes, ["observed"] * len(outcomes), covariances, spread.vcov, Resamples(spread.draws)
-    )
-    return ObservedScale(decomposition, pd.Series(score_means(observed)))
 
 
-def _by_pairs(problem: Problem, pairwise: Pairwise) -> Estimate:
+def _by_pairs(problem: Problem, pairwise: Pairwise, reasons: tuple[str, ...]) -> Estimate:
     """Binary and ordinal outcomes on the latent scale, and any others as observed."""
     panel, observed = problem.panel, pairwise.observed
-    # Outcomes rated in one row may share its noise, which only a diagonal model rules out.
-    structures = [
-        "unstructured" if s == "unstructured" else "diagonal"
-        for s in problem.constraints.structures
-    ]
-    if problem.constraints.structures[-1] == "fixed":
-        structures[-1] = "unstructured" if "unstructured" in structures else "diagonal"
-    constraints, spread = Constraints.for_scores(structures, len(panel.outcomes)), pairwise.spread()
-    covariances, ranks, diagnostics = _admissible(spread.raw, constraints, problem, observed)
-    stretch, free = pairwise.stretch(covariances), constraints.cone.free
+    constraints, spread = latent_constraints(problem), pairwise.spread()
+    covariances, ranks, diagnostics = _admissible(
+        spread.raw, constraints, problem.control, observed
+    )
+    free = constraints.cone.free
     spread = pairwise.in_link_units(
         spread._replace(draws=free @ spread.draws, roots=free @ spread.roots), covariances
     )
-
-    coef, means = {}, score_means(observed)
-    for a, (outcome, family) in enumerate(zip(panel.outcomes, panel.families, strict=True)):
-        if a in pairwise.latents:
-            values = latent.thresholds(family, pairwise.latents[a].thresholds * stretch[a])
-            coef |= dict(zip(latent.coef_names(outcome, family), values, strict=True))
-        else:
-            coef |= {name: means[name] for name in latent.mean_names(outcome, family)}
     scales = ["latent" if a in pairwise.latents else "observed" for a in range(len(panel.outcomes))]
-    decomposition = Decomposition.by_outcome(
-        panel.outcomes, scales, linalg.unpack(spread.raw), spread.vcov, Resamples(spread.draws)
+    names = (
+        (latent.coef_names if scale == "latent" else latent.mean_names)(outcome, family)
+        for scale, outcome, family in zip(scales, panel.outcomes, panel.families, strict=True)
     )
     return Estimate(
-        decomposition,
-        pd.Series(coef, name="coef"),
+        Decomposition.by_outcome(
+            panel.outcomes, scales, linalg.unpack(spread.raw), spread.vcov, Resamples(spread.draws)
+        ),
+        _series(names, pairwise.coef(pairwise.stretch(covariances))),
         math.nan,
         diagnostics,
         constraints.singular(ranks),
+        observed=observed_scale(observed),
+        notes=reasons,
     )

@@ -16,7 +16,8 @@ from gtjax.engines.problem import Estimate, Problem
 from gtjax.panel.grouping import Grouping, first_rows
 from gtjax.results.decomposition import Decomposition, Pivot
 from gtjax.results.diagnostics import Diagnostics
-from gtjax_kernels import linalg
+from gtjax_kernels import linalg, wishart
+from gtjax_kernels.strata import Strata
 
 
 class Likeness(NamedTuple):
@@ -92,37 +93,29 @@ def _solve(grouping: Grouping, terms: Sequence[Term], centred: np.ndarray) -> np
 
 def unbalanced_anova(problem: Problem) -> Estimate:
     """Henderson's estimates, with the uncertainty of the balanced design that resembles theirs."""
-    panel, terms = problem.panel, problem.layout.terms
+    panel, terms = problem.panel, problem.panel.terms
     unbiased = linalg.pack(henderson(panel.grouping, terms, panel.values))
-    df, loadings = (array[1:] for array in Likeness.of(panel.grouping, terms))
-    pivot = Pivot(
-        loadings @ unbiased, df, loadings, problem.constraints.restrict(unbiased) - unbiased
-    )
-    return anova_estimate(problem, "blocks", unbiased, np.linalg.inv(loadings), pivot)
+    df, loadings = Likeness.of(panel.grouping, terms)
+    solver = np.pad(np.linalg.inv(loadings[1:]), ((0, 0), (1, 0)))
+    return anova_estimate(problem, "moments", Strata(loadings @ unbiased, df, loadings), solver)
 
 
-def anova_estimate(
-    problem: Problem, engine: str, unbiased: np.ndarray, linear: np.ndarray, pivot: Pivot
-) -> Estimate:
-    """Label estimates that are `linear` in the pivot's mean squares, truncating negative ones.
+def pivot_of(problem: Problem, data: Strata, solver: np.ndarray) -> Pivot:
+    """Draws from these mean squares, moved onto the model's structure."""
+    unbiased = solver @ data.mean_squares
+    offset = problem.constraints.restrict(unbiased) - unbiased
+    return Pivot(data.mean_squares[1:], data.df[1:], data.loadings[1:], offset)
 
-    A negative variance is zeroed with its covariances. The rest stay unbiased, as in mGENOVA.
-    """
-    raw = linalg.unpack(problem.constraints.restrict(unbiased))
-    kept = np.linalg.diagonal(raw) > 0
-    truncated = np.where(kept[:, :, None] & kept[:, None, :], raw, 0.0)
-    # A mean square M is Wishart, with covariance 2 (M x M) / df.
-    spread = 2 * linalg.congruence(linalg.unpack(pivot.mean_squares)) / pivot.df[:, None, None]
-    entries, free = range(unbiased.shape[1]), problem.constraints.cone.free
-    vcov = np.array([[(linear * spread[:, e, f]) @ linear.T for f in entries] for e in entries])
-    vcov = np.einsum("tae,eftu,ubf->taub", free, vcov, free, optimize=True).reshape(
-        unbiased.size, -1
-    )
+
+def anova_estimate(problem: Problem, engine: str, data: Strata, solver: np.ndarray) -> Estimate:
+    """Label the estimates that `solver` makes of the mean squares, keeping the raw ones."""
+    panel, found = problem.panel, wishart.by_moments(data, solver, problem.constraints.cone)
+    pivot = pivot_of(problem, data, solver)
     return Estimate(
-        Decomposition.of(problem.panel.outcomes, problem.panel.families, truncated, vcov, pivot),
-        pd.Series(np.nanmean(problem.panel.values, axis=0), list(problem.dimensions), name="coef"),
+        Decomposition.of(panel.outcomes, panel.families, found.covariances, found.vcov, pivot),
+        pd.Series(np.nanmean(panel.values, axis=0), list(problem.dimensions), name="coef"),
         math.nan,
         Diagnostics(engine, verdict.not_assessed()),
-        np.zeros(len(raw), bool),
-        raw,
+        np.zeros(len(solver), bool),
+        linalg.unpack(problem.constraints.restrict(solver @ data.mean_squares)),
     )

@@ -13,7 +13,7 @@ from gtjax.engines.moments import Likeness
 from gtjax.engines.problem import Problem, require_memory
 from gtjax.errors import quote
 from gtjax.runtime import Progress, compiled
-from gtjax_kernels import laplace, linalg
+from gtjax_kernels import laplace, linalg, sites
 
 # Work is measured as the plan's bytes times Hessian columns; 1e9 takes about a second.
 _WORK_PER_CALL = 6e9
@@ -30,13 +30,14 @@ class Objective:
     """
 
     def __init__(self, problem: Problem) -> None:
-        panel, terms = problem.panel, problem.layout.terms
+        self.problem, panel, terms = problem, problem.panel, problem.panel.terms
+        xp = linalg.namespace(panel.values)
         self.units = encoding.Units.of(panel, problem.constraints.structures[-1] == "pooled")
         self.values = self.units.standardise(panel)
-        self.gaussian = not any(family.is_discrete for family in panel.families)
+        self.gaussian = not panel.has_labels
 
         def require(needed: float, source: Term) -> None:
-            levels, name = panel.grouping.levels(source), quote(panel.design.name(source))
+            levels, name = panel.grouping.levels(source), quote(panel.sources[terms.index(source)])
             step = "Leave that source out with random=, nest it, or fit fewer outcomes together."
             require_memory(needed, problem.control, f"the {levels:,} levels of {name}", step)
 
@@ -46,7 +47,7 @@ class Objective:
         )
         self.likeness = Likeness.of(panel.grouping, terms)
         gap_counts = [
-            encoding.label_counts(column)[1:-1]
+            xp.sum(column[:, None] == np.arange(1, len(latent.levels(family)) - 1)[None], axis=0)
             for family, column in zip(panel.families, self.values.T, strict=True)
             if family.name == "ordinal"
         ]
@@ -55,22 +56,52 @@ class Objective:
             encoding.ratings(panel.families, self.values, self.tiling.slots),
             np.float64(restricted),
             *self.likeness,
-            np.concatenate([np.zeros(0), *gap_counts]),
+            xp.concatenate([np.zeros(0), *gap_counts]),
         )
         with jax.enable_x64():
-            self.likelihood = jax.device_put(likelihood)
-        self.scaling = np.diag(linalg.congruence(np.diag(self.units.spread)))
+            self.likelihood = jax.device_put(likelihood) if xp is np else likelihood
+        self.scaling = xp.diag(linalg.congruence(xp.diag(self.units.spread)))
         self.cone = problem.constraints.cone._replace(
             held=problem.constraints.cone.held / self.scaling
         )
-        spreads = self.units.spread[[span[0] for span in latent.spans(panel.families)]]
-        self.constant = 2 * ((~np.isnan(self.values)).sum(axis=0) - restricted) @ np.log(spreads)
+        spreads = self.units.spread[np.array([span[0] for span in latent.spans(panel.families)])]
+        self.constant = 2 * ((~xp.isnan(self.values)).sum(axis=0) - restricted) @ xp.log(spreads)
         self.constant -= restricted * dimension * math.log(2 * math.pi)
 
     @property
     def is_slow(self) -> bool:
         """Whether the Hessian will take longer than compiling does."""
         return self.tiling.bytes * self.cone.held.size > _LONG
+
+    def point(self, covariances: Any, coef: Any) -> Any:
+        """Covariances and locations in the user's units, as a point in working ones."""
+        families, xp = (
+            self.problem.panel.families,
+            linalg.namespace(covariances, coef, self.scaling),
+        )
+        packed = linalg.pack(covariances) / self.scaling
+        if self.gaussian:
+            return packed.ravel()
+        ends = np.cumsum([len(latent.coef_names("", family)) for family in families])
+        rest, size = (
+            encoding.location_parameters(families, xp.split(coef, ends[:-1])),
+            len(self.units.centre),
+        )
+        return xp.concatenate(
+            [packed.ravel(), (rest[:size] - self.units.centre) / self.units.spread, rest[size:]]
+        )
+
+    def estimates(self, point: Any, mean: Any) -> tuple[Any, Any]:
+        """The inverse of `point`: packed covariances and locations. `mean` is the kernel's."""
+        constraints, families = self.problem.constraints, self.problem.panel.families
+        xp, (packed, rest) = linalg.namespace(point), self.cone.split(point)
+        estimated = latent.gaussian_dimensions(families) & (constraints.structures[-1] != "fixed")
+        positive = xp.diag(linalg.unpack(packed[-1])) > 0
+        floor = linalg.pack(xp.diag(sites.RESIDUAL_FLOOR * (estimated & positive)))
+        packed = xp.concatenate([packed[:-1], (packed[-1] + floor)[None]]) * self.scaling
+        return packed, encoding.coef(
+            families, mean * self.units.spread + self.units.centre, rest[len(mean) :]
+        )
 
     def no_effects(self) -> np.ndarray:
         return np.zeros((self.tiling.plan.effects.shape[1], len(self.units.spread)))

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtjax.declare import latent
 from gtjax.declare.family import Family
 from gtjax.engines import encoding, resampling
 from gtjax.engines.moments import Likeness
@@ -43,6 +42,12 @@ class Observed:
         self.likeness = Likeness.of(pairing.grouping, pairing.terms)
         self.tables = {pair: pairing.tables(*pair) for pair in outcome_pairs(self.families)}
         self.moments = {pair: self._moments(*pair, self._products(*pair)) for pair in self.tables}
+
+    @property
+    def raw(self) -> np.ndarray:
+        """Unconstrained covariances by source."""
+        parts = {pair: own.components for pair, own in self.moments.items()}
+        return resampling.symmetric(parts, len(self.families))
 
     @functools.cached_property
     def influences(self) -> dict[tuple[int, int], np.ndarray]:
@@ -96,6 +101,15 @@ class Observed:
                 whole.draws[:, entry] = base + change
         return whole
 
+    def means(self, a: int) -> np.ndarray:
+        """An outcome's mean score, or each class's share."""
+        family, xp = self.families[a], self.pairing.xp
+        if not family.is_discrete:
+            return xp.nanmean(self.pairing.panel.values[:, a], keepdims=True)
+        counts = self.pairing.margins(a).reshape(self.pairing.features[a].bins, -1).sum(axis=0)
+        shares = counts / counts.sum()
+        return shares if family.scores is None else (shares @ np.array(family.scores))[None]
+
     def class_components(self, a: int) -> np.ndarray:
         """A categorical outcome's components, for each class's indicator."""
         indicators = np.eye(self.pairing.features[a].size)
@@ -108,14 +122,15 @@ class Observed:
         first, second = self.pairing.features[a], self.pairing.features[b]
         if self.families[a].name == "categorical":
             return np.eye(first.size) - 1.0
-        products, squares = np.outer(first.score, second.score), np.outer(first.square, second.one)
+        products, squares = first.score[:, None] * second.score, first.square[:, None] * second.one
         return products if a != b else products - (squares + squares.T) / 2
 
     def _moments(self, a: int, b: int, products: np.ndarray) -> Moments:
         ones = np.outer(self.pairing.features[a].one, self.pairing.features[b].one)
-        counts = np.tensordot(self.tables[a, b], ones)
-        divisors = np.where(counts > 0, counts, np.inf)
-        means = np.tensordot(self.tables[a, b], products) / divisors
+        xp = self.pairing.xp
+        counts = xp.tensordot(self.tables[a, b], ones)
+        divisors = xp.where(counts > 0, counts, np.inf)
+        means = xp.tensordot(self.tables[a, b], products) / divisors
         slopes = (products - means[:, None, None] * ones) / divisors[:, None, None]
         return Moments(means, slopes, self.pairing.solver(counts))
 
@@ -208,18 +223,3 @@ def _coarse_cuts(family: Family, column: np.ndarray) -> tuple[np.ndarray, np.nda
         np.bincount(group, steps),
     )
     return (cuts if cuts @ steps <= 0 else -cuts), steps
-
-
-def score_means(observed: Observed) -> dict[str, float]:
-    """Each outcome's mean score, or each class's share."""
-    panel, means = observed.pairing.panel, {}
-    for outcome, family, column in zip(panel.outcomes, panel.families, panel.values.T, strict=True):
-        if not family.is_discrete:
-            means[outcome] = float(np.nanmean(column))
-            continue
-        shares = encoding.label_counts(column) / np.sum(~np.isnan(column))
-        if family.name == "categorical":
-            means |= dict(zip(latent.mean_names(outcome, family), shares, strict=True))
-        else:
-            means[outcome] = float(shares @ np.array(family.scores))
-    return means

@@ -12,11 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gtjax.declare import latent
+from gtjax.declare.control import Control
+from gtjax.declare.design import CALL
 from gtjax.declare.family import Family
 from gtjax.declare.formula import Term
+from gtjax.engines.problem import require_memory
 from gtjax.errors import DesignError
-from gtjax.panel.grouping import Codes, compact
+from gtjax.panel.grouping import Codes
 from gtjax.panel.panel import Panel
+from gtjax_kernels import linalg
 
 MAX_KINDS = 512
 # A source's levels get thresholds of their own when they average this many ratings.
@@ -50,9 +54,9 @@ class Pairing:
     *Inner* kinds and sources lie within one object; the others are *outer*.
     """
 
-    def __init__(self, panel: Panel) -> None:
+    def __init__(self, panel: Panel, control: Control) -> None:
         grouping, self.terms = panel.grouping, panel.terms
-        self.grouping, self.panel = grouping, panel
+        self.grouping, self.panel, self.xp = grouping, panel, linalg.namespace(panel.values)
         kinds = {frozenset[str]()}
         for term in self.terms[:-1]:
             kinds |= {kind | term for kind in kinds}
@@ -71,15 +75,20 @@ class Pairing:
             [[term <= kind for term in self.terms] for kind in self.kinds], dtype=float
         )
 
-        object_side = panel.design.closure(panel.design.objects)
-        unit = frozenset().union(*(term for term in self.terms[:-1] if term <= object_side))
+        unit = frozenset().union(*(term for term in self.terms[:-1] if term <= panel.object_side))
         self.inner_kinds = np.array([unit <= kind for kind in self.kinds])
         self.inner = np.array([unit <= term for term in self.terms])
         self.owner, self.objects = grouping.groups(unit)
         # An object's pairs then weigh as much as its ratings, not as their square.
-        self.row_weights = np.bincount(self.owner)[self.owner] ** -0.5
+        present = (~self.xp.isnan(panel.values)).any(axis=1).astype(float)
+        ratings = linalg.totals(self.owner, present, self.objects)
+        self.row_weights = (self.xp.maximum(ratings, 1.0) ** -0.5)[self.owner]
         self.features = list(map(self._features, panel.families, panel.values.T))
         self._totals = functools.cache(self._group_totals)
+        totals = sum(map(grouping.levels, shared)) * sum(own.size for own in self.features)
+        self.bytes = 8.0 * (totals + grouping.rows * (2 * len(self.kinds) + 8 * len(self.features)))
+        step = "Fit fewer outcomes together, merge labels, or list fewer sources with random=."
+        require_memory(self.bytes, control, "tables of pairs of labels", step)
 
     def tables(self, a: int, b: int) -> np.ndarray:
         """For each kind, the weighted sum over its pairs of two outcomes' features' products."""
@@ -91,16 +100,16 @@ class Pairing:
             * second.value[:, None, :]
             * self.row_weights[:, None, None] ** 2
         )
-        same_row = np.bincount(cells.ravel(), products.ravel(), first.size * second.size)
-        at_least.append(same_row.reshape(first.size, -1))
-        tables = np.tensordot(self.exactly, at_least, axes=1)
-        counts, bound = (first.one @ t @ second.one for t in (tables, np.array(at_least)))
-        return np.where((counts > 1e-11 * bound)[:, None, None], tables, 0.0)
+        same_row = linalg.totals(cells.ravel(), products.ravel(), first.size * second.size)
+        stacked = self.xp.stack([*at_least, same_row.reshape(first.size, -1)])
+        tables = self.xp.tensordot(self.exactly, stacked, axes=1)
+        counts, bound = (first.one @ t @ second.one for t in (tables, stacked))
+        return self.xp.where((counts > 1e-11 * bound)[:, None, None], tables, 0.0)
 
     def margins(self, a: int) -> np.ndarray:
         """The sum of an outcome's features over all rows."""
         own = self.features[a]
-        return np.bincount(own.index.ravel(), own.value.ravel(), own.size)
+        return linalg.totals(own.index.ravel(), own.value.ravel(), own.size)
 
     def influence(self, a: int, b: int, slopes: np.ndarray) -> np.ndarray:
         """How each kind's statistic moves with each object's weight, given its slopes in `tables`."""
@@ -117,10 +126,10 @@ class Pairing:
 
         A pair's covariance is the sum of the sources it shares, plus a constant due to centring.
         """
-        root = np.sqrt(counts)[:, None]
+        xp, root = self.xp, counts[:, None] ** 0.5
         design = root * np.column_stack([np.ones(len(counts)), self.shares])
-        scales = np.maximum(np.linalg.norm(design, axis=0), 1e-300)
-        return (np.linalg.pinv(design / scales, rcond=1e-13) * root.T / scales[:, None])[1:]
+        scales = xp.maximum(xp.linalg.norm(design, axis=0), 1e-300)
+        return (xp.linalg.pinv(design / scales, rtol=1e-13) * root.T / scales[:, None])[1:]
 
     def _one_side(self, a: int, b: int, slopes: np.ndarray) -> np.ndarray:
         own, other = self.features[a], self.features[b]
@@ -148,34 +157,35 @@ class Pairing:
         own: Features, group: Codes, groups: int, weights: np.ndarray | float
     ) -> np.ndarray:
         places = (group[:, None] * own.size + own.index).ravel()
-        return np.bincount(places, (own.value * weights).ravel(), groups * own.size).reshape(
+        return linalg.totals(places, (own.value * weights).ravel(), groups * own.size).reshape(
             groups, -1
         )
 
     def _features(self, family: Family, column: np.ndarray) -> Features:
-        rated = ~np.isnan(column)
+        xp = self.xp
+        rated = ~xp.isnan(column)
         if not family.is_discrete:
-            centred = np.nan_to_num(column - np.nanmean(column))
+            centred = xp.nan_to_num(column - xp.nanmean(column))
             index = np.broadcast_to(np.arange(3), (len(column), 3))
             return Features(
-                index, np.column_stack([rated, centred, centred**2]), *np.eye(3), bins=1
+                index, xp.column_stack([rated, centred, centred**2]), *np.eye(3), bins=1
             )
-        labels, levels = np.nan_to_num(column).astype(int), len(latent.levels(family))
+        labels, levels = xp.nan_to_num(column).astype(int), len(latent.levels(family))
         if family.name == "categorical":
-            bin_of_row, bins, scores = np.zeros_like(labels), 1, np.zeros(levels)
+            bin_of_row, bins, scores = np.zeros(len(labels), int), 1, np.zeros(levels)
         else:
             bin_of_row, bins = self._bins(
                 labels, rated, min(_MOST_BINS, max(_MOST_FEATURES // levels, 3))
             )
-            scores = np.array(family.scores, dtype=float)
-            scores -= scores[labels[rated]].mean()
+            scores = xp.array(family.scores, dtype=float)
+            scores -= xp.mean(scores[labels], where=rated)
         index, value = (bin_of_row * levels + labels)[:, None], rated[:, None].astype(float)
         return Features(
             index,
             value,
             np.ones(bins * levels),
-            np.tile(scores, bins),
-            np.tile(scores**2, bins),
+            xp.tile(scores, bins),
+            xp.tile(scores**2, bins),
             bins,
         )
 
@@ -185,24 +195,25 @@ class Pairing:
         A few judges' effects are far from normal, which would distort correlations computed on one
         set of thresholds. What a bin leaves over is small, and the outer kinds of pair measure it.
         """
-        left = np.where(rated, labels - labels[rated].mean(), 0.0)
+        xp, weights = self.xp, rated.astype(float)
+        left = weights * (labels - xp.mean(labels, where=rated))
         severity, conditions = np.zeros(len(labels)), frozenset[str]()
         for term in itertools.compress(self.terms, ~self.inner):
             level, levels = self.grouping.groups(term)
-            if rated.sum() >= _ENOUGH_RATINGS * levels:
-                means = (np.bincount(level, left) / (np.bincount(level, rated) + 3.0))[level]
+            if len(labels) >= _ENOUGH_RATINGS * levels and CALL not in term:
+                total, count = (linalg.totals(level, values, levels) for values in (left, weights))
+                means = (total / (count + 3.0))[level]
                 severity, left, conditions = (
                     severity + means,
-                    left - means * rated,
+                    left - means * weights,
                     conditions | term,
                 )
-        count, span = self.grouping.levels(conditions), np.ptp(severity)
-        if count <= most:
+        if self.grouping.levels(conditions) <= most:
             return self.grouping.groups(conditions)
         # An odd number of equal bins about the middle treats a reversed scale alike.
-        reach = (most - 1) // 2
+        reach, span = (most - 1) // 2, xp.ptp(severity)
         position = (severity - severity.min() - span / 2) / (span + 1e-12) * (2 * reach + 0.999)
-        return compact(np.round(position).astype(int) + reach, most)[0], 2 * reach + 1
+        return xp.round(position).astype(int) + reach, 2 * reach + 1
 
 
 def outcome_pairs(families: Sequence[Family]) -> list[tuple[int, int]]:

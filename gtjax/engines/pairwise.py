@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gtjax.declare import latent
 from gtjax.engines import resampling
 from gtjax.engines.observed import Observed
 from gtjax.engines.resampling import Spread
@@ -24,7 +25,7 @@ class _Latent(NamedTuple):
     margins: Margins
     severities: np.ndarray  # Of each feature's bin.
     thresholds: np.ndarray
-    slope: float  # Of the mean observed score in the latent one.
+    slope: Any  # Of the mean observed score in the latent one.
 
 
 class Pairwise:
@@ -36,6 +37,7 @@ class Pairwise:
 
     def __init__(self, observed: Observed) -> None:
         self.observed, self.pairing, self.families = observed, observed.pairing, observed.families
+        self.xp = observed.pairing.xp
         self.latents: dict[int, _Latent] = {}
         self.fits: dict[tuple[int, int], Any] = {}
         for a, family in enumerate(self.families):
@@ -46,22 +48,20 @@ class Pairwise:
                 self.fits[a, b] = self._polychoric(
                     a, b, self.latents[a].margins, self.latents[b].margins
                 )
-        self.slopes = np.array(
+        self.slopes = self.xp.array(
             [self.latents[a].slope if a in self.latents else 1.0 for a in range(len(self.families))]
         )
 
     @functools.cached_property
     def raw(self) -> np.ndarray:
         """Unconstrained covariances by source."""
-        raw = np.zeros((len(self.pairing.terms), *[len(self.families)] * 2))
-        for (a, b), moments in self.observed.moments.items():
-            if (a, b) in self.fits:
-                raw[:, a, b] = raw[:, b, a] = self._components(
-                    a, b, self.fits[a, b].angle[:, None]
-                )[:, 0]
-            else:
-                raw[:, a, b] = raw[:, b, a] = moments.components / (self.slopes[a] * self.slopes[b])
-        return raw
+        parts = {
+            (a, b): self._components(a, b, self.fits[a, b].angle[:, None])[:, 0]
+            if (a, b) in self.fits
+            else moments.components / (self.slopes[a] * self.slopes[b])
+            for (a, b), moments in self.observed.moments.items()
+        }
+        return resampling.symmetric(parts, len(self.families))
 
     def spread(self) -> Spread:
         """The packed components, with the uncertainty from objects and from facets."""
@@ -80,7 +80,7 @@ class Pairwise:
     def _polychoric(self, a: int, b: int, one: Margins, other: Margins) -> Any:
         tables = self.observed.tables[a, b].reshape(-1, *one.counts.shape, *other.counts.shape)
         work = tables.size * len(one.latent.weights) * len(other.latent.weights)
-        return _polychoric(np.maximum(tables, 0.0), one, other, optimise=work > 5000)
+        return _polychoric(self.xp.maximum(tables, 0.0), one, other, optimise=work > 5000)
 
     def _fit_own(self, a: int) -> None:
         family, features = self.families[a], self.pairing.features[a]
@@ -91,20 +91,20 @@ class Pairwise:
             )
             self.fits[a, a] = self._polychoric(a, a, margins, margins)
             self.latents[a] = _latent(
-                margins, self.fits[a, a].thresholds, np.diff(features.score[: counts.shape[1]])
+                margins, self.fits[a, a].thresholds, self.xp.diff(features.score[: counts.shape[1]])
             )
-            noise = float(
-                np.clip(self._components(a, a, self.fits[a, a].angle[:, None])[-1, 0], 0.0, 1.0)
-            )
+            noise = self._components(a, a, self.fits[a, a].angle[:, None])[-1, 0].clip(0.0, 1.0)
 
     def _components(self, a: int, b: int, angles: np.ndarray) -> np.ndarray:
         """Components for each column of angles. A pair's covariance includes that of its bins."""
-        tables, covariances = self.observed.tables[a, b], self.fits[a, b].largest * np.cos(angles)
+        xp, tables = self.xp, self.observed.tables[a, b]
+        covariances = self.fits[a, b].largest * xp.cos(angles)
         first, second = self.latents[a].severities, self.latents[b].severities
-        products = np.outer(first, second)
+        products = xp.outer(first, second)
         if a == b:
-            products, covariances[-1] = -((first[:, None] - first[None, :]) ** 2) / 2, 1.0
-        between = np.tensordot(tables, products) / np.maximum(tables.sum(axis=(1, 2)), 1e-300)
+            products = -((first[:, None] - first[None, :]) ** 2) / 2
+            covariances = xp.concatenate([covariances[:-1], xp.ones_like(covariances[-1:])])
+        between = xp.tensordot(tables, products) / xp.maximum(tables.sum(axis=(1, 2)), 1e-300)
         return self.observed.moments[a, b].solver @ (covariances + between[:, None])
 
     def _bootstrapped(self, a: int, b: int) -> Spread:
@@ -131,11 +131,20 @@ class Pairwise:
 
     def stretch(self, covariances: np.ndarray) -> np.ndarray:
         """The factor for each outcome that gives a latent residual its link's variance."""
-        residual = np.maximum(np.linalg.diagonal(covariances[-1]), 1e-6)
+        residual = self.xp.maximum(self.xp.linalg.diagonal(covariances[-1]), 1e-6)
         links = np.array([family.noise_variance for family in self.families])
-        return np.where(
-            [a in self.latents for a in range(len(links))], np.sqrt(links / residual), 1.0
+        return self.xp.where(
+            np.isin(range(len(links)), list(self.latents)), (links / residual) ** 0.5, 1.0
         )
+
+    def coef(self, stretch: np.ndarray) -> list[np.ndarray]:
+        """Each outcome's thresholds or intercept in its link's units; otherwise its observed means."""
+        return [
+            latent.thresholds(family, self.latents[a].thresholds * stretch[a])
+            if a in self.latents
+            else self.observed.means(a)
+            for a, family in enumerate(self.families)
+        ]
 
     def in_link_units(self, spread: Spread, covariances: np.ndarray) -> Spread:
         """Rescale each draw by its own residual, and the roots to first order."""
@@ -143,33 +152,32 @@ class Pairwise:
         factors = self.stretch(drawn)
         drawn = linalg.pack(drawn * factors[:, :, None] * factors[:, None, :]).transpose(0, 2, 1)
         factor, roots = self.stretch(covariances), linalg.unpack(spread.roots.transpose(0, 2, 1))
-        latent = np.isin(np.arange(len(factor)), list(self.latents))
-        relative = (
-            latent * np.linalg.diagonal(roots[-1]) / np.maximum(np.diag(covariances[-1]), 1e-6)
-        )
+        cut = np.isin(np.arange(len(factor)), list(self.latents))
+        relative = cut * np.linalg.diagonal(roots[-1]) / np.maximum(np.diag(covariances[-1]), 1e-6)
         roots = roots - covariances[:, None] * (relative[:, :, None] + relative[:, None, :]) / 2
         units = np.outer(factor, factor)
         roots = linalg.pack(roots * units).transpose(0, 2, 1)
-        roots[-1, linalg.pack(np.diag(latent.astype(float))) > 0] = 0.0
+        roots[-1, linalg.pack(np.diag(cut.astype(float))) > 0] = 0.0
         return Spread(linalg.pack(covariances * units), drawn, roots)
 
 
 def _latent(margins: Margins, cuts: np.ndarray, steps: np.ndarray) -> _Latent:
     """Split the bins' thresholds into shared ones and a severity for each bin."""
+    xp = linalg.namespace(cuts)
     counts, (weights, spreads) = margins.counts, margins.latent
     density = (
-        (np.exp(-((cuts[..., None] / spreads) ** 2) / 2) / spreads) @ weights / np.sqrt(2 * np.pi)
+        (xp.exp(-((cuts[..., None] / spreads) ** 2) / 2) / spreads) @ weights / np.sqrt(2 * np.pi)
     )
     sizes = counts.sum(axis=1, keepdims=True)
-    below = np.cumsum(counts, axis=1)[:, :-1] + 0.25
+    below = xp.cumsum(counts, axis=1)[:, :-1] + 0.25
     precision = (sizes + 1e-9) * density**2 * (sizes + 0.5) ** 2 / (below * (sizes + 0.5 - below))
     bins, levels = cuts.shape
     design = np.hstack(
         [np.tile(np.eye(levels), (bins, 1)), -np.repeat(np.eye(bins), levels, axis=0)]
     )
-    root = np.sqrt(precision).ravel()
-    solution = np.linalg.lstsq(design * root[:, None], cuts.ravel() * root)[0]
-    centre = np.average(solution[levels:], weights=sizes[:, 0])
-    thresholds = np.maximum.accumulate(solution[:levels] - centre) + 1e-6 * np.arange(levels)
-    slope = float(np.average(density @ steps, weights=sizes[:, 0]))
-    return _Latent(margins, np.repeat(solution[levels:] - centre, levels + 1), thresholds, slope)
+    root = xp.sqrt(precision).ravel()
+    solution = xp.linalg.lstsq(design * root[:, None], cuts.ravel() * root)[0]
+    centre = xp.average(solution[levels:], weights=sizes[:, 0])
+    thresholds = xp.maximum.accumulate(solution[:levels] - centre) + 1e-6 * np.arange(levels)
+    slope = xp.average(density @ steps, weights=sizes[:, 0])
+    return _Latent(margins, xp.repeat(solution[levels:] - centre, levels + 1), thresholds, slope)

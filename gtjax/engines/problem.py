@@ -1,6 +1,6 @@
 """What every engine is given, and what it gives back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from gtjax.declare import latent
-from gtjax.declare.control import Control
+from gtjax.declare.control import Control, Recipe
 from gtjax.engines.constraints import Constraints
-from gtjax.errors import DesignError, plural
+from gtjax.errors import DesignError, listing, plural
+from gtjax.panel import identifiability
 from gtjax.panel.panel import Panel
 from gtjax.results.decomposition import Decomposition, ObservedScale
 from gtjax.results.diagnostics import Diagnostics
@@ -18,6 +19,7 @@ from gtjax.results.layout import Layout
 
 # The optimiser holds about twenty dense matrices of this side.
 MAX_PARAMETERS = 4200
+MAX_BLOCK_SOURCES = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,20 +34,35 @@ class Problem:
     control: Control
 
     @classmethod
-    def of(
-        cls,
-        panel: Panel,
-        estimator: str,
-        covariance: str | Mapping[str, str],
-        residual: str | None,
-        control: Control,
-    ) -> "Problem":
+    def of(cls, panel: Panel, recipe: Recipe) -> "Problem":
+        """Every check of a fit that needs neither an estimate nor an elimination plan."""
+        estimator, control = recipe.estimator_for(panel.has_labels), recipe.control
+        if not cls.by_strata(panel) and len(panel.terms) > MAX_BLOCK_SOURCES:
+            raise DesignError(
+                f"This design has {len(panel.terms):,} sources; for labels or an incomplete panel the "
+                f"limit is {MAX_BLOCK_SOURCES}. Lower item_interactions, or list sources with random=."
+            )
+        identifiability.require_identified(panel)
         layout, dimensions = Layout.of(panel), latent.all_dimensions(panel.outcomes, panel.families)
         _require_size(len(layout.terms), len(dimensions), control)
         if control.fixed_covariances and estimator in ("anova", "pairwise"):
             raise DesignError(f"{estimator!r} cannot hold covariances fixed. Leave estimator= out.")
-        constraints = Constraints.of(panel, layout, covariance, residual, control)
+        nominal = [
+            o
+            for o, f in zip(panel.outcomes, panel.families, strict=True)
+            if f.name == "categorical"
+        ]
+        if estimator == "pairwise" and nominal:
+            raise DesignError(
+                f'"pairwise" needs ordered labels, and {listing(nominal)} is categorical. '
+                'Leave estimator= out, or use "laplace".'
+            )
+        constraints = Constraints.of(panel.families, panel.outcomes, layout, recipe)
         return cls(panel, layout, estimator, dimensions, constraints, control)
+
+    @staticmethod
+    def by_strata(panel: Panel) -> bool:
+        return panel.axes is not None and not panel.has_labels
 
 
 class Estimate(NamedTuple):
@@ -59,7 +76,15 @@ class Estimate(NamedTuple):
     raw: np.ndarray | None = None
     observed: Callable[[], ObservedScale] | ObservedScale | None = None
     notes: tuple[str, ...] = ()
-    row_effects: np.ndarray | None = None  # The sum of each row's random effects, at their mode.
+
+
+class Engine(NamedTuple):
+    """An engine that has passed its checks, and the working memory that it will need."""
+
+    name: str
+    estimator: str
+    bytes: float
+    run: Callable[[], Estimate]
 
 
 def _require_size(sources: int, dimension: int, control: Control) -> None:
@@ -84,7 +109,7 @@ def require_memory(needed: float, control: Control, cause: str, step: str) -> No
 
 def zero_residual_note(problem: Problem) -> str:
     """What a residual of zero means."""
-    cause = "Repeats are identical (is a cache serving them?)"
+    cause = "Repeats are identical"
     if not problem.layout.replicated:
         cause = "The sources explain every rating exactly"
     where = " for an outcome or a combination of outcomes" * (len(problem.dimensions) > 1)

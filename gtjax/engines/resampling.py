@@ -103,7 +103,7 @@ def with_facets(within: Spread, noise: np.ndarray, pairing: Pairing, likeness: L
     to_sources = np.linalg.inv(loadings[:, outer])
     drawn, roots = within.draws.copy(), within.roots.copy()
     if outer.any():
-        ratios = df[:, None] / draws.chi_squares(df, df) - 1.0
+        ratios = draws.ratios(df, df) - 1.0
         drawn[outer] = raw[outer][:, :, None] + np.einsum(
             "ts,se,sn->ten", to_sources, linalg.pack(halves @ halves.mT), ratios
         )
@@ -125,3 +125,12 @@ def assemble(parts: dict[tuple[int, int], Spread], size: int) -> Spread:
         for field, own in zip(whole, part, strict=True):
             field[:, entry] = own / basis[entry, a, b]
     return whole
+
+
+def symmetric(parts: dict[tuple[int, int], np.ndarray], size: int) -> np.ndarray:
+    """Components for pairs of outcomes as a matrix for each source; zero for any pair left out."""
+    places = np.zeros((len(parts), size, size))
+    for place, (a, b) in zip(places, parts, strict=True):
+        place[a, b] = place[b, a] = 1.0
+    xp = linalg.namespace(*parts.values())
+    return xp.tensordot(xp.stack(list(parts.values()), axis=1), places, axes=1)

@@ -1,23 +1,27 @@
 """The strata engine: Gaussian scores on a complete panel."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gtjax.declare.design import REPLICATES
+from gtjax.declare.design import CALL, REPLICATES
 from gtjax.declare.formula import Term
 from gtjax.engines import wishart
-from gtjax.engines.moments import anova_estimate
-from gtjax.engines.problem import Estimate, Problem, require_memory, zero_residual_note
+from gtjax.engines.moments import anova_estimate, pivot_of
+from gtjax.engines.problem import Estimate, Problem, zero_residual_note
 from gtjax.errors import DataError, DesignError, listing
+from gtjax.panel.grouping import Codes
 from gtjax.panel.panel import Panel
-from gtjax.results.decomposition import Decomposition, Pivot
+from gtjax.results.decomposition import Decomposition
 from gtjax.results.diagnostics import Diagnostics
 from gtjax_kernels import linalg
 from gtjax_kernels import strata as kernel
 from gtjax_kernels.strata import Strata
+from gtjax_kernels.wishart import COLLINEAR
 
 
 class Plan:
@@ -26,13 +30,16 @@ class Plan:
     The grand mean's stratum is kept apart, first; the residual's is last.
     """
 
-    def __init__(self, sizes: dict[str, int], terms: Sequence[Term]) -> None:
-        bits = {axis: 1 << position for position, axis in enumerate(reversed(sizes))}
+    def __init__(self, sizes: Mapping[str, int], terms: Sequence[Term]) -> None:
+        self.sizes, self.rows = sizes, math.prod(sizes.values())
+        # Given its batch and condition, a call is one repeat.
+        terms = [term | {REPLICATES} if CALL in term else term for term in terms]
+        bits = {axis: 1 << position for position, axis in enumerate(reversed(list(sizes)))}
         subsets = np.arange(1 << len(sizes))
         subset_df = np.ones(len(subsets))
         for axis, size in sizes.items():
             subset_df[subsets & bits[axis] > 0] *= size - 1
-        masks = np.array([sum(bits[axis] for axis in term) for term in terms])
+        masks = np.array([sum(bits.get(axis, 0) for axis in term) for term in terms])
         # The sources that contain a subset decide its mean square, and so does their intersection.
         contains = (subsets[:, None] & ~masks) == 0
         hulls = np.bitwise_and.reduce(np.where(contains, masks, subsets[-1]), axis=1)
@@ -42,54 +49,52 @@ class Plan:
         rows_per_level = [math.prod(n for a, n in sizes.items() if a not in term) for term in terms]
         self.loadings = ((distinct[:, None] & ~masks) == 0) * np.array(rows_per_level, dtype=float)
 
-    def mean_squares(self, cross_products: np.ndarray) -> np.ndarray:
-        """Packed mean squares of the pooled strata."""
-        packed = linalg.pack(cross_products)
-        pooled = np.zeros((len(self.df), packed.shape[-1]))
-        np.add.at(pooled, self.pool[1:], packed[1:])
-        return pooled / self.df[:, None]
-
-    def moments(self, mean_squares: np.ndarray) -> np.ndarray:
-        """Unbiased components: each source's sum of squares is equated to its expectation."""
+    @functools.cached_property
+    def solver(self) -> np.ndarray:
+        """Takes mean squares to unbiased components: each source's sum of squares meets its expectation."""
         loadings, df = self.loadings[1:], self.df[1:]
-        if len(df) == loadings.shape[1]:
-            return np.linalg.solve(loadings, mean_squares[1:])
-        inside = (loadings > 0).T * df
-        return np.linalg.solve(inside @ loadings, inside @ mean_squares[1:])
+        inside = np.eye(len(df)) if len(df) == loadings.shape[1] else (loadings > 0).T * df
+        return np.pad(np.linalg.solve(inside @ loadings, inside), ((0, 0), (1, 0)))
+
+    def mean_squares(self, scores: Any) -> Any:
+        """Packed mean squares from centred scores, shaped (row in array order, *batch, outcome)."""
+        shaped = scores.reshape(*self.sizes.values(), *scores.shape[1:])
+        packed = linalg.pack(kernel.cross_products(shaped, scores.ndim - 2))
+        pooled = linalg.totals(self.pool[1:], packed[1:], len(self.df))
+        return pooled / self.df.reshape(-1, *[1] * (pooled.ndim - 1))
+
+    def strata(self, mean_squares: Any, estimator: str) -> Strata:
+        """The grand mean has no degree of freedom under REML."""
+        return Strata(mean_squares, np.r_[float(estimator == "ml"), self.df[1:]], self.loadings)
+
+    def constant(self, estimator: str, outcomes: int) -> float:
+        """What lme4 adds to a REML deviance."""
+        return (estimator == "reml") * outcomes * math.log(self.rows)
 
 
-def axis_sizes(panel: Panel) -> dict[str, int]:
-    """The shape of a complete panel as an array."""
-    replicates = {REPLICATES: panel.replicates} if panel.replicates > 1 else {}
-    return {**panel.grouping.sizes, **replicates}
+def array_order(panel: Panel) -> Codes:
+    """The rows in the order of the panel's axes."""
+    cells, count = panel.grouping.groups(panel.grouping.codes)
+    if count < len(cells):
+        return np.argsort(cells, kind="stable")
+    order = np.empty_like(cells)
+    order[cells] = np.arange(count)
+    return order
 
 
 def estimate(problem: Problem) -> Estimate:
     """REML, ML or ANOVA estimates from one pass over the ratings."""
-    panel, sizes = problem.panel, axis_sizes(problem.panel)
-    require_memory(6 * panel.values.nbytes, problem.control, "the ratings", "Fit fewer items.")
-    plan = Plan(sizes, problem.layout.terms)
-    means = panel.values.mean(axis=0)
-    cells = panel.grouping.groups(panel.design.columns)[0]
-    if panel.replicates > 1:
-        scores = panel.values[np.argsort(cells, kind="stable")]
-    else:
-        scores = np.empty_like(panel.values)
-        scores[cells] = panel.values
+    panel = problem.panel
+    assert panel.axes is not None
+    plan, means = Plan(panel.axes, panel.terms), panel.values.mean(axis=0)
+    scores = panel.values[array_order(panel)]
     scores -= means
-    mean_squares = plan.mean_squares(kernel.cross_products(scores.reshape(*sizes.values(), -1)))
-    unbiased = plan.moments(mean_squares)
-    offset = problem.constraints.restrict(unbiased) - unbiased
-    pivot = Pivot(mean_squares[1:], plan.df[1:], plan.loadings[1:], offset)
+    strata = plan.strata(plan.mean_squares(scores), problem.estimator)
     if problem.estimator == "anova":
-        linear = plan.moments(np.eye(len(plan.df)))[:, 1:]
-        return anova_estimate(problem, "strata", unbiased, linear, pivot)
+        return anova_estimate(problem, "strata", strata, plan.solver)
 
-    restricted = problem.estimator == "reml"
-    strata = Strata(mean_squares, np.r_[float(not restricted), plan.df[1:]], plan.loadings)
-    if problem.constraints.structures[-1] == "unstructured":
-        _require_independent(problem, strata)
-    constant = restricted * len(means) * math.log(len(scores))
+    unbiased, pivot = plan.solver @ strata.mean_squares, pivot_of(problem, strata, plan.solver)
+    constant = plan.constant(problem.estimator, len(means))
     found = wishart.minimise(strata, unbiased, problem.constraints, problem.control, constant)
     return Estimate(
         Decomposition.of(panel.outcomes, panel.families, found.covariances, found.vcov, pivot),
@@ -97,21 +102,27 @@ def estimate(problem: Problem) -> Estimate:
         found.deviance,
         Diagnostics("strata", found.checks, found.attempts),
         problem.constraints.singular(found.ranks),
-        notes=(zero_residual_note(problem),) * bool(found.no_residual),
+        notes=(zero_residual_note(problem),) * found.no_residual,
     )
 
 
-def _require_independent(problem: Problem, strata: Strata) -> None:
+def require_independent(problem: Problem) -> None:
     """A residual covariance between outcomes needs enough rows, and outcomes that differ."""
-    total = wishart.total_covariance(strata)
-    if strata.df[-1] < len(total):
+    panel, size = problem.panel, len(problem.dimensions)
+    assert panel.axes is not None
+    if (
+        size == 1
+        or problem.estimator == "anova"
+        or problem.constraints.structures[-1] != "unstructured"
+    ):
+        return
+    if Plan(panel.axes, panel.terms).df[-1] < size:
         raise DesignError(
-            f"There are too few ratings to estimate a residual covariance between {len(total)} "
+            f"There are too few ratings to estimate a residual covariance between {size} "
             'outcomes. Pass residual="diagonal", fit fewer outcomes together, or rate more items.'
         )
-    sd = np.sqrt(np.diag(total))
-    values, vectors = np.linalg.eigh(total / np.outer(sd, sd))
-    if values[0] < wishart.COLLINEAR:
+    values, vectors = np.linalg.eigh(np.corrcoef(panel.values.T))
+    if values[0] < COLLINEAR:
         linked = np.array(problem.dimensions)[np.abs(vectors[:, 0]) > 1e-4]
         raise DataError(
             f"The outcomes {listing(linked)} are exact combinations of each other. Leave one out; "

@@ -161,12 +161,24 @@ class _Builder:
                     for term in above.carriers
                 ]
                 boundary = _boundary(
-                    (count, effects.size), block, feeders, front, above.size, above.positions
+                    (count, effects.size),
+                    block,
+                    feeders,
+                    front,
+                    above.size,
+                    above.positions,
+                    whole=len(effects.carriers) == 1,
                 )
             elif eliminate_mean:
                 zero = np.zeros(cells.rows, dtype=int)
                 boundary = _boundary(
-                    (1, effects.size), block, effects.positions[:1], zero, 1, [zero]
+                    (1, effects.size),
+                    block,
+                    effects.positions[:1],
+                    zero,
+                    1,
+                    [zero],
+                    whole=len(effects.carriers) == 1,
                 )
             prior = self.prior(level, cells, chains.EVERYTHING, effects, block, count)
             stages.append(blocks.Outer(prior, boundary))
@@ -267,8 +279,12 @@ def _boundary(
     front_size: int,
     targets: Sequence[Codes],
     spend: Callable[[int], None] = lambda touched: None,
+    whole: bool = True,
 ) -> blocks.Boundary:
-    """Position `positions[i]` of each cell's block feeds effect `targets[i]` of its front."""
+    """Position `positions[i]` of each cell's block feeds effect `targets[i]` of its front.
+
+    Unless the positions are the `whole` block, the others must be kept from feeding anything.
+    """
     fronts = _filled((shape[0], 1), 0, (block, np.zeros_like(block)), front)
     blocks_, position, target = (
         np.tile(block, len(targets)),
@@ -278,7 +294,7 @@ def _boundary(
     pairs = combine([(blocks_, shape[0]), (target, int(target.max()) + 1)], len(target))
     local = rank_within(blocks_, *pairs)
     touched = int(local.max()) + 1
-    if len(targets) == 1 and 2 * touched > shape[1]:
+    if whole and len(targets) == 1 and 2 * touched > shape[1]:
         spend(shape[1])
         loadings, effect = None, _filled(shape, 0, (block, position), target)
     else:

@@ -8,14 +8,13 @@ import numpy as np
 from gtjax.declare.control import Control
 from gtjax.results.diagnostics import Attempt, Check
 from gtjax_kernels import laplace, linalg
+from gtjax_kernels.cone import SADDLE
+from gtjax_kernels.laplace import MAX_LATENT_VARIANCE
 from gtjax_kernels.search import Optimum
 
-# Past this, labels are a step function of the effects and the likelihood is flat.
-MAX_LATENT_VARIANCE = 1e4
 DOUBTFUL_VARIANCE = 100.0
 
 _DOUBTFUL_RESTARTS = 2
-_SADDLE = -1e-6
 _SAME_DEVIANCE = 0.01
 _MEANINGS = {
     "stationarity": "standard errors from a stationary point, boundary included",
@@ -37,9 +36,7 @@ def _local_checks(optimum: Optimum, control: Control) -> tuple[Check, ...]:
     distance, smallest = float(optimum.stationarity), float(optimum.curvature.smallest)
     return (
         _check("stationarity", distance, control.tolerance, distance <= control.tolerance),
-        _check(
-            "curvature", smallest, _SADDLE, None if math.isnan(smallest) else smallest >= _SADDLE
-        ),
+        _check("curvature", smallest, SADDLE, None if math.isnan(smallest) else smallest >= SADDLE),
     )
 
 

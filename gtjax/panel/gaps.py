@@ -37,7 +37,7 @@ def notes(panel: Panel) -> list[str]:
     blanks[panel.rows] = np.isnan(panel.values).sum(axis=1)
     blanks, table = blanks[named], panel.grouping
     if len(blanks) > len(panel.rows):
-        table = Grouping.of(design, {c: (ids[c].codes[named], len(ids[c].labels)) for c in ids})
+        table = Grouping.of(design, {c: ids[c].part(named) for c in ids})
     cell, cells = table.groups(design.columns)
     possible, rows_per_cell = float(possible_cells(design, table)), np.bincount(cell)
 

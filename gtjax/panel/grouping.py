@@ -65,14 +65,22 @@ class Grouping:
     _groups: dict[frozenset[str], tuple[Codes, int]] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(cls, design: Design, labels: Mapping[str, tuple[Codes, int]]) -> "Grouping":
-        """From each column's label codes and their bound."""
+    def of(
+        cls,
+        design: Design,
+        labels: Mapping[str, tuple[Codes, int]],
+        within: tuple[Codes, int] | None = None,
+    ) -> "Grouping":
+        """From each column's label codes and their bound. Codes restart in each group of `within`."""
         rows = len(labels[design.columns[0]][0])
         codes = {}
         for column in design.columns:
             ancestors = design.closure([column]) - {column}
-            if ancestors:
-                parent = combine((labels[c] for c in design.columns if c in ancestors), rows)
+            if above := [
+                *filter(None, [within]),
+                *(labels[c] for c in design.columns if c in ancestors),
+            ]:
+                parent = combine(above, rows)
                 codes[column] = rank_within(parent[0], *combine([parent, labels[column]], rows))
             else:
                 codes[column] = compact(*labels[column])[0]

@@ -19,7 +19,7 @@ def require_identified(panel: Panel) -> None:
     if not design.facets and len(design.objects) == 1 and panel.replicates == 1:
         cell = panel.terms[-1]
         raise _confounded(panel, cell, cell, (design.objects[0], RESIDUAL), 0, "")
-    if panel.is_complete:
+    if panel.axes is not None:
         return  # Each source then has a stratum of its own.
     checked: list[np.ndarray] = []
     for outcome, rated in zip(panel.outcomes, ~np.isnan(panel.values.T), strict=True):

@@ -3,30 +3,27 @@
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gtjax.declare.design import REPLICATES, RESIDUAL, Design, Names, as_names
+from gtjax.declare import latent
+from gtjax.declare.batch import Batch
+from gtjax.declare.design import CALL, REPLICATES, RESIDUAL, Design
 from gtjax.declare.family import Family, FamilyLike, by_outcome
 from gtjax.declare.formula import Term
-from gtjax.errors import DataError, DesignError, listing, plural, quote
-from gtjax.panel import labels
+from gtjax.declare.names import Names, as_names
+from gtjax.errors import DataError, DesignError, listing, plural
+from gtjax.panel import calls, labels
 from gtjax.panel import outcomes as outcome_columns
+from gtjax.panel.calls import BATCH, Calls
 from gtjax.panel.grouping import Codes, Grouping
+from gtjax.panel.ids import Ids, describe, require_named
 from gtjax.tables import frames
 
 MAX_ROWS = 100_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Ids:
-    """One design column: each row's code, and the user's label for each code."""
-
-    codes: Codes
-    labels: pd.Index
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,20 +43,61 @@ class Panel:
     rows: Codes
     ids: Mapping[str, Ids]
     notes: tuple[str, ...]
+    calls: Calls | None = None
 
     @functools.cached_property
     def is_complete(self) -> bool:
         """Whether every cell of the grid holds the same number of full rows."""
-        full = self.grouping.grid_cells * self.replicates
-        return len(self.values) == full and not np.isnan(self.values).any()
+        cells = math.prod(self.grouping.sizes[column] for column in self.design.columns)
+        return len(self.values) == cells * self.replicates and not np.isnan(self.values).any()
+
+    @functools.cached_property
+    def axes(self) -> dict[str, int] | None:
+        """Its shape as an array, if it is complete and any calls are equal, fixed batches."""
+        design, sizes = self.design, self.grouping.sizes
+        axes = {column: sizes[column] for column in design.columns}
+        axes |= {REPLICATES: self.replicates} if self.replicates > 1 else {}
+        if not self.is_complete or not self.has_calls:
+            return axes if self.is_complete else None
+        item, batches = design.objects[0], sizes.get(BATCH, 1)
+        size = sizes[item] // batches
+        plain = self.object_side <= {item, BATCH} and design.conditions == set(design.facets)
+        even = size * batches == sizes[item] and np.all(
+            np.bincount(self.grouping.codes[CALL]) == size
+        )
+        if not (plain and even and sizes[CALL] * size == len(self.values) and batches > 1):
+            return None
+        return {BATCH: batches, **axes, item: size}
 
     @property
+    def has_calls(self) -> bool:
+        return CALL in self.grouping.codes
+
+    @property
+    def has_labels(self) -> bool:
+        return any(family.is_discrete for family in self.families)
+
+    @functools.cached_property
     def terms(self) -> tuple[Term, ...]:
-        return estimable_terms(self.design, self.replicates > 1)
+        """Each source's columns, with all those that it determines among the calls' own."""
+        terms = estimable_terms(self.design, self.replicates > 1, self.has_calls)
+        if not self.has_calls:
+            return terms
+        grouping, batch = self.grouping, self.object_side & {BATCH}
+        constant = (
+            column
+            for column in grouping.codes
+            if grouping.levels(self.design.closure([column]) | {CALL}) == grouping.sizes[CALL]
+        )
+        inside = (
+            term | batch if term.issuperset(self.design.objects) else term for term in terms[:-2]
+        )
+        return (*inside, frozenset(constant), terms[-1] | batch | {CALL})
 
     @property
     def object_side(self) -> Term:
-        return self.design.closure(self.design.objects)
+        """The columns that an object determines."""
+        return self.design.closure(self.design.objects) | ({BATCH} & set(self.grouping.codes))
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -67,24 +105,49 @@ class Panel:
 
     def describe(self, row: int | np.integer, columns: Iterable[str]) -> str:
         """A panel row's labels, as in "item 7, judge 'gpt'"."""
-        return _describe(self.ids, int(self.rows[row]), columns)
+        return describe(self.ids, self.rows[row], columns)
+
+    def scored(self, outcome: int) -> np.ndarray:
+        """An outcome's observed scores; for unordered labels, their positions."""
+        column, scores = self.values[:, outcome], self.families[outcome].scores
+        if scores is None:
+            return column
+        return np.append(scores, np.nan)[np.nan_to_num(column, nan=-1).astype(int)]
+
+    def as_table(self) -> tuple[pd.DataFrame, Design]:
+        """The rated rows with codes for ids, and a design under which they fit as this panel does."""
+        table: dict[str, Any] = {c: coded.codes[self.rows] for c, coded in self.ids.items()}
+        for outcome, family, column in zip(
+            self.outcomes, self.families, self.values.T, strict=True
+        ):
+            table[outcome] = column
+            if family.is_discrete:
+                codes = np.nan_to_num(column, nan=-1).astype(int)
+                table[outcome] = pd.Categorical.from_codes(codes, latent.levels(family))
+        if self.calls is None:
+            return pd.DataFrame(table), self.design
+        return pd.DataFrame({**table, BATCH: self.calls.call}), self.design.with_batch(
+            Batch(id=BATCH)
+        )
 
 
-def estimable_terms(design: Design, replicated: bool) -> tuple[Term, ...]:
-    """The design's sources, then the residual: every column, and the replicate if there is one."""
-    cell = frozenset(design.columns)
+def estimable_terms(design: Design, replicated: bool, has_calls: bool) -> tuple[Term, ...]:
+    """The design's sources, any calls, then the residual: every column, and any replicate."""
+    cell, call = frozenset(design.columns), [design.conditions | {CALL}] * has_calls
     if replicated:
-        return (*design.terms, cell | {REPLICATES})
-    return (*(term for term in design.terms if term != cell), cell)
+        return (*design.terms, *call, cell | {REPLICATES})
+    return (*(term for term in design.terms if term != cell), *call, cell)
 
 
 def source_names(design: Design, terms: Sequence[Term]) -> tuple[str, ...]:
     """Names for `estimable_terms`."""
-    return (*map(design.name, terms[:-1]), RESIDUAL)
+    return (*(CALL if CALL in term else design.name(term) for term in terms[:-1]), RESIDUAL)
 
 
-def build(data: Any, outcomes: Names | None, design: Design, family: FamilyLike) -> Panel:
-    """Check a long table or an array against a design."""
+def columns_of(
+    data: Any, outcomes: Names | None, design: Design, more: Sequence[str] = ()
+) -> tuple[tuple[str, ...], dict[str, pd.Series]]:
+    """The outcomes' names, and the columns of a long table or an array that a fit reads."""
     if not isinstance(design, Design):
         raise DesignError(
             f'Expected a design such as gt.Design("item", ["judge"]); got {type(design).__name__}. '
@@ -98,83 +161,86 @@ def build(data: Any, outcomes: Names | None, design: Design, family: FamilyLike)
             f"{listing(shared)} is both an outcome and a column of the design. Outcomes hold the "
             "ratings; the design's columns say who rated what."
         )
-    if (hasattr(data, "ndim") and not hasattr(data, "columns")) or isinstance(data, list):
-        data = _long_table(data, names, design)
-    columns = frames.select(data, [*design.columns, *names])
+    if is_array(data):
+        data = _long_table(data, names, design, more)
+    wanted = [*more, *design.columns, *names, *(design.batch.columns if design.batch else ())]
+    columns = frames.select(data, list(dict.fromkeys(wanted)))
     if not 0 < len(columns[names[0]]) <= MAX_ROWS:
         raise DataError(
             f"The table has {len(columns[names[0]]):,} rows; a fit takes 1 to {MAX_ROWS:,}. "
             "Check any filter applied to it."
         )
-    ids = {column: _code_ids(column, columns[column]) for column in design.columns}
+    return names, columns
 
-    def describe(row: int) -> str:
-        return f"row {row + 1:,} ({_describe(ids, row, design.columns)})"
 
-    families, notes = list(by_outcome(family, names)), []
+def is_array(data: Any) -> bool:
+    return (hasattr(data, "ndim") and not hasattr(data, "columns")) or isinstance(data, list)
+
+
+def build(data: Any, outcomes: Names | None, design: Design, family: FamilyLike) -> Panel:
+    """Check a long table or an array against a design."""
+    names, columns = columns_of(data, outcomes, design)
+    return checked(coded(names, columns, design, by_outcome(family, names)), columns)
+
+
+def coded(
+    names: tuple[str, ...],
+    columns: Mapping[str, pd.Series],
+    design: Design,
+    declared: Sequence[Family],
+) -> Panel:
+    """Ids and ratings as numbers, before any check of the cells or the calls."""
+    ids = {column: Ids.of(column, columns[column]) for column in design.columns}
+
+    def locate(row: int) -> str:
+        return f"row {row + 1:,} ({describe(ids, row, design.columns)})"
+
+    families, notes = list(declared), []
     values = np.empty((len(columns[names[0]]), len(names)))
-    for index, (name, own) in enumerate(zip(names, families, strict=True)):
+    for index, (name, own) in enumerate(zip(names, declared, strict=True)):
         if own.is_discrete:
             values[:, index], families[index], remarks = labels.label_codes(
-                name, columns[name], own, describe
+                name, columns[name], own, locate
             )
             notes += remarks
         else:
-            values[:, index] = outcome_columns.gaussian_scores(name, columns[name], own, describe)
+            values[:, index] = outcome_columns.gaussian_scores(name, columns[name], own, locate)
             outcome_columns.require_variation(name, values[:, index], columns[name])
 
     rated = ~np.isnan(values).all(axis=1)
-    for column, coded in ids.items():
-        if (unnamed := rated & (coded.codes < 0)).any():
-            raise DataError(
-                f"{quote(column)} is blank in {plural(unnamed.sum(), 'rated row')}, first in "
-                f"{describe(int(np.argmax(unnamed)))}. Fill it in, or remove those rows."
-            )
+    require_named(ids, rated)
     keep = slice(None) if rated.all() else rated
-    grouping = Grouping.of(design, {c: (ids[c].codes[keep], len(ids[c].labels)) for c in ids})
-    rows_per_cell = np.bincount(grouping.groups(design.columns)[0])
-    replicates, rows = int(rows_per_cell.max()), np.flatnonzero(rated)
-    panel = Panel(
+    grouping = Grouping.of(design, {column: own.part(keep) for column, own in ids.items()})
+    replicates = int(np.bincount(grouping.groups(design.columns)[0]).max())
+    rows = np.flatnonzero(rated)
+    return Panel(
         design, names, tuple(families), values[keep], grouping, replicates, rows, ids, tuple(notes)
     )
-    if replicates > design.replicates:
-        raise _too_many_rows(panel, rows_per_cell)
-    return panel
 
 
-def _describe(ids: Mapping[str, Ids], row: int, columns: Iterable[str]) -> str:
-    wanted = set(columns)
-    return ", ".join(
-        f"{column} {quote(coded.labels[coded.codes[row]]) if coded.codes[row] >= 0 else 'blank'}"
-        for column, coded in ids.items()
-        if column in wanted
-    )
+def checked(panel: Panel, columns: Mapping[str, pd.Series]) -> Panel:
+    """Refuse cells that hold too many rows, and add any calls."""
+    design, grouping = panel.design, panel.grouping
+    if panel.replicates > design.replicates:
+        raise _too_many_rows(panel)
+    if design.batch is None:
+        return panel
+    rated, rows = np.zeros(len(columns[panel.outcomes[0]]), bool), grouping.rows
+    rated[panel.rows] = True
+    sources = {
+        "the overall mean": grouping.groups(()),
+        **dict(zip(panel.sources, map(grouping.groups, panel.terms), strict=True)),
+        RESIDUAL: (np.arange(rows), rows),
+    }
+    found = calls.find(design, panel.ids, columns, rated, sources)
+    if not found.absorbed:
+        grouping = calls.with_calls(design, grouping, found)
+    return replace(panel, grouping=grouping, calls=found)
 
 
-def _code_ids(name: str, column: pd.Series) -> Ids:
-    """Sorted codes, so that nothing depends on the order of the rows."""
-    try:
-        codes, names = pd.factorize(column, sort=True)
-    except TypeError:
-        raise DataError(
-            f"{quote(name)} should hold one plain label in each row, but has values such as "
-            f"{quote(column.iloc[0])}. Convert it to text."
-        ) from None
-    names = pd.Index(np.asarray(names))
-    if not pd.api.types.is_numeric_dtype(names):
-        folded = names.astype(str).str.strip().str.casefold()
-        codes = np.where(np.append(folded == "", False)[codes], -1, codes)
-        if (twins := folded.duplicated(keep=False) & (folded != "")).any():
-            alike = names[folded == folded[twins][0]]
-            raise DataError(
-                f"{quote(name)} has ids that differ only in case, space or type: {listing(alike)}. "
-                "If they are the same, spell them alike; if not, give them distinct names."
-            )
-    return Ids(codes.astype(np.int32), names)
-
-
-def _too_many_rows(panel: Panel, rows_per_cell: np.ndarray) -> DataError:
+def _too_many_rows(panel: Panel) -> DataError:
     design, cells = panel.design, panel.grouping.groups(panel.design.columns)[0]
+    rows_per_cell = np.bincount(cells)
     rows = np.flatnonzero(cells == cells[np.argmax(rows_per_cell[cells])])
     return DataError(
         f"{panel.describe(rows[0], design.columns)} has {len(rows):,} ratings (rows "
@@ -186,9 +252,11 @@ def _too_many_rows(panel: Panel, rows_per_cell: np.ndarray) -> DataError:
     )
 
 
-def _long_table(array: Any, outcomes: Sequence[str], design: Design) -> pd.DataFrame:
+def _long_table(
+    array: Any, outcomes: Sequence[str], design: Design, more: Sequence[str]
+) -> pd.DataFrame:
     """An array's axes are the design's columns, any replicates, then optionally the outcomes."""
-    axes = [*design.columns, *([REPLICATES] if design.replicates > 1 else [])]
+    axes = [*more, *design.columns, *([REPLICATES] if design.replicates > 1 else [])]
     try:
         values = np.ma.filled(np.ma.asarray(array, dtype=float), np.nan)
     except (TypeError, ValueError):
@@ -197,12 +265,12 @@ def _long_table(array: Any, outcomes: Sequence[str], design: Design) -> pd.DataF
         values = values[..., None]
     if values.ndim != len(axes) + 1 or values.shape[-1] != len(outcomes):
         raise DataError(
-            f"The array has shape {np.shape(array)}, but its axes should be {listing(axes, 13)}, "
+            f"The array has shape {np.shape(array)}, but its axes should be {listing(axes, 14)}, "
             f"then {plural(len(outcomes), 'outcome')} (optional if there is one). Reshape it, or "
             "pass a long table."
         )
     shape = values.shape[:-1]
     positions = np.indices(shape, dtype=np.int32).reshape(len(shape), math.prod(shape))
-    table = dict(zip(design.columns, positions, strict=False))
+    table = dict(zip([*more, *design.columns], positions, strict=False))
     table.update(zip(outcomes, values.reshape(-1, len(outcomes)).T, strict=True))
     return pd.DataFrame(table, copy=False)

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from gtjax.declare import latent
 from gtjax.declare.family import Family
-from gtjax.results.draws import chi_squares
+from gtjax.results.draws import ratios
 from gtjax_kernels import coefficients, linalg
 
 _FEWEST_DF = 0.5
@@ -49,11 +49,10 @@ class Pivot:
             slopes = (self.loadings[:, :, None] * relative[:, None, :]).reshape(len(df), -1)
             variance = np.sum((slopes @ vcov) * slopes, axis=1)
             df = np.clip(2.0 / np.maximum(variance, 1e-12), _FEWEST_DF, df)
-        expected = self.loadings @ components[:, 0]
-        expected = np.maximum(expected, 1e-12 * expected.max() + 1e-300)
-        chi_square = chi_squares(df, order=self.df)
-        draws = coefficients.pivotal_draws(mean_squares, expected, df, self.loadings, chi_square)
-        return draws + (self.offset @ forms.T)[:, :, None]
+        spread = coefficients.pivotal_map(
+            mean_squares, self.loadings @ components[:, 0], df, self.loadings
+        )
+        return spread @ ratios(df, order=self.df) + (self.offset @ forms.T)[:, :, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +123,7 @@ class Decomposition:
         components, draw = self.components(forms), interval == "pivotal"
         if (interval is None and callable(self._vcov)) or self.vcov is None:
             return Measure(components, np.full((components.size,) * 2, np.nan), None)
-        vcov = transform_vcov(self.vcov, forms, len(components))
+        vcov = linalg.transform_vcov(self.vcov, forms, len(components))
         drawn = self.pivot.draws(forms, components, vcov) if draw and self.pivot else None
         return Measure(components, vcov, drawn)
 
@@ -134,12 +133,3 @@ class ObservedScale(NamedTuple):
 
     decomposition: Decomposition
     means: pd.Series
-
-
-def transform_vcov(vcov: np.ndarray, change: np.ndarray, sources: int) -> np.ndarray:
-    """The covariance of packed matrices after the same linear change to each."""
-    size = sources * change.shape[1]
-    blocks = vcov[:size, :size].reshape(sources, change.shape[1], sources, -1) @ change.T
-    return (change @ blocks.reshape(sources, change.shape[1], -1)).reshape(
-        sources * len(change), -1
-    )

@@ -29,11 +29,10 @@ def chi_square(df: float, column: int) -> np.ndarray:
     return coefficients.chi_square_quantiles(uniform(column), np.float64(df))
 
 
-def chi_squares(df: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """A column for each stratum. Those lowest in `order` matter most, and get the evenest."""
-    return np.stack(
-        list(map(chi_square, df.tolist(), np.argsort(np.argsort(order, kind="stable")).tolist()))
-    )
+def ratios(df: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Draws of df / chi-square by stratum. Those lowest in `order` matter most, and get the evenest."""
+    columns = np.argsort(np.argsort(order, kind="stable")).tolist()
+    return df[:, None] / np.stack(list(map(chi_square, df.tolist(), columns)))
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,24 +1,23 @@
 """The result of `gt.fit`."""
 
+import importlib
 import math
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gtjax.declare import latent
 from gtjax.declare.design import REPLICATES, merge_note
 from gtjax.errors import DataError, DesignError, FitError, plural
 from gtjax.panel.panel import Panel
 from gtjax.results.diagnostics import Diagnostics
 from gtjax.results.study import Study
-from gtjax.runtime import compiled
+from gtjax.views import table
 from gtjax.views.table import Table
-from gtjax_kernels import linalg, sites
-
-_probabilities = compiled(sites.level_probabilities, "link")
+from gtjax_kernels import linalg
 
 _ESTIMATOR_NAMES = {
     "reml": "REML",
@@ -27,6 +26,11 @@ _ESTIMATOR_NAMES = {
     "laplace": "Laplace",
     "pairwise": "pairs of ratings",
 }
+
+
+def _later(module: str) -> Any:
+    """A later stage, which some methods are a shorthand for."""
+    return importlib.import_module(f"gtjax.{module}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,8 +49,6 @@ class Fit(Study):
         The count behind `aic` and `bic`. REML leaves the means out of it.
     diagnostics
         The checks behind `accepted`.
-    notes
-        What the printout says about the data and the model.
     """
 
     estimator: str
@@ -54,11 +56,26 @@ class Fit(Study):
     nobs: int
     n_parameters: int
     diagnostics: Diagnostics
-    notes: tuple[str, ...]
+    _notes: tuple[str, ...]
+    _traps: Callable[[], tuple[str, ...]] | tuple[str, ...]
     singular: np.ndarray
     raw: np.ndarray | None
-    row_effects: Callable[[], np.ndarray] | np.ndarray | None
+    _call_correlations: pd.DataFrame | None
     panel: Panel | None
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the printout says about the data and the model."""
+        if callable(self._traps):
+            vars(self)["_traps"] = self._traps()
+        return (*self._notes, *vars(self)["_traps"])
+
+    @property
+    def call_correlations(self) -> pd.DataFrame:
+        """The correlation of residuals within a call, by distance and by level of a facet."""
+        if self._call_correlations is None:
+            raise DesignError("Ask for these in the design: gt.Batch(..., neighbor=3, by=...).")
+        return self._call_correlations.copy()
 
     @property
     def accepted(self) -> bool:
@@ -93,30 +110,29 @@ class Fit(Study):
         Rows are indexed by their position in the data. Columns are the labels, or
         ``outcome[label]`` if several outcomes are labels.
         """
+        return _later("answers.effects").probabilities(self)
+
+    def effects(self, source: str) -> Any:
+        """A source's predicted effects, with their standard errors.
+
+        For the object it adds how unstable each one's ratings are. For a facet it adds G with each
+        level left out.
+        """
+        return _later("answers.effects").effects(self, source)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write versioned JSON without the ratings. `gt.load` gives the same answers from it."""
+        _later("sharing.storage").save(self, path)
+
+    def ratings(self) -> Panel:
+        """The coded ratings, for an answer that needs more than the components."""
         self.require_accepted()
-        labelled = [index for index, family in enumerate(self.families) if family.is_discrete]
-        if not labelled:
-            raise DesignError("Gaussian scores have no labels. Set family to fit labels.")
         if self.panel is None:
-            raise DataError("This fit did not keep its ratings. Fit again with keep_data=True.")
-        row_effects = self.row_effects() if callable(self.row_effects) else self.row_effects
-        assert row_effects is not None
-        columns: dict[Any, np.ndarray] = {}
-        for index in labelled:
-            outcome, family = self.outcomes[index], self.families[index]
-            coef = self._coef[latent.coef_names(outcome, family)].to_numpy()
-            effects, levels = (
-                row_effects[:, latent.spans(self.families)[index]],
-                latent.levels(family),
+            raise DataError(
+                "This needs the ratings, which a saved fit does not hold, nor one made with "
+                "keep_data=False. Fit them again."
             )
-            if family.name == "categorical":
-                chances = _probabilities(effects + coef, coef, link=family.link)
-                chances = chances[:, np.argsort(latent.class_order(family))]
-            else:
-                chances = _probabilities(effects, latent.thresholds(family, coef), link=family.link)
-            names = levels if len(labelled) == 1 else [f"{outcome}[{level}]" for level in levels]
-            columns |= dict(zip(names, chances.T, strict=True))
-        return pd.DataFrame(columns, index=self.panel.rows)
+        return self.panel
 
     def require_accepted(self) -> None:
         if not self.accepted:
@@ -138,6 +154,24 @@ class Fit(Study):
         return columns
 
     def _tables(self) -> list[Table]:
+        found, frame = self.summary(self.notes), self._call_correlations
+        if frame is None or not self.accepted:
+            return [found]
+        columns = {
+            "Outcome": list(frame["outcome"]) * (len(self.outcomes) > 1),
+            "Distance": [f"{distance:.0f}".replace("nan", "any") for distance in frame["distance"]],
+            "Level": ["" if pd.isna(level) else str(level) for level in frame["level"]],
+            "Correlation": table.decimals(frame["correlation"]),
+            "SE": table.decimals(frame["se"]),
+        }
+        note = "The model takes these to be equal. If they fall with distance, shuffle each call."
+        return [
+            found,
+            Table("Correlation of residuals within a call", table.without_blanks(columns), [note]),
+        ]
+
+    def summary(self, remarks: Sequence[str] = ()) -> Table:
+        """The table of components. Without `remarks` it holds no label of an item or a rater."""
         design, counts = self.design, self.layout.counts
         sizes = [
             plural(counts[c], c)
@@ -154,7 +188,7 @@ class Fit(Study):
         )
         if not self.accepted:
             title = f"NOT ACCEPTED. {title}"
-        notes = [*self._boundary_notes(), *self.notes]
+        notes = [*self._boundary_notes(), *remarks]
         if links := dict.fromkeys(
             f.link
             for f, s in zip(self.families, self.decomposition.scales, strict=True)
@@ -166,8 +200,8 @@ class Fit(Study):
             )
         if not self.layout.replicated:
             notes.append(merge_note(design))
-        table = self._component_table(title, notes)
-        return [table if self.accepted else Table(title, table.columns, [self._refusal()])]
+        found = self._component_table(title, notes)
+        return found if self.accepted else Table(title, found.columns, [self._refusal()])
 
     def _boundary_notes(self) -> list[str]:
         frame, notes = self._components, []
@@ -182,6 +216,13 @@ class Fit(Study):
             )
         elif (frame["variance"] == 0).any():
             notes.append("* At zero: no more than chance would give. The interval bounds its size.")
+        side = self.design.closure(self.design.objects)
+        signal = self.decomposition.covariances[[term <= side for term in self.layout.terms]]
+        if not np.diag(signal.sum(axis=0)).all():
+            notes.append(
+                f"One {' x '.join(self.design.objects)} differs from another no more than chance "
+                "would give, so reliability is zero however well the ratings agree. Rate a wider range."
+            )
         partly = self.singular & self.decomposition.covariances.any(axis=(1, 2))
         if partly.any():
             notes.append(

@@ -24,8 +24,13 @@ _points = functools.lru_cache(maxsize=8)(normal_points)
 
 
 def containment(terms: Sequence[Term]) -> np.ndarray:
-    """Takes components to the covariance of two ratings that share each source."""
-    return np.array([[inner <= term for inner in terms] for term in terms], dtype=float)
+    """Takes components to the covariance of two ratings that share each source.
+
+    Those that share the last, the residual, are one rating.
+    """
+    return np.array(
+        [[inner <= term or term is terms[-1] for inner in terms] for term in terms], dtype=float
+    )
 
 
 class _Steps:
@@ -128,7 +133,7 @@ def match_classes(
     How much shared variance explains an agreement depends on the total, so the total is bisected
     until the sources add up to it.
     """
-    unit, within = np.eye(len(shares) - 1) + 1.0, containment(terms[:-1])
+    unit, within = np.eye(len(shares) - 1) + 1.0, containment(terms)[:-1, :-1]
     wanted, fractions = (
         within @ np.maximum(components[:-1], 0.0),
         np.sin(np.linspace(0, math.pi / 2, 7)),

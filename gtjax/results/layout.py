@@ -4,14 +4,24 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gtjax.declare.design import REPLICATES, Design
+from gtjax.declare.design import CALL, REPLICATES, Design
 from gtjax.declare.formula import Term
 from gtjax.errors import DesignError
 from gtjax.panel.grouping import Grouping, first_rows
 from gtjax.panel.panel import Panel, estimable_terms, source_names
+from gtjax_kernels import linalg
+
+
+class CallSummary(NamedTuple):
+    """What became of a declaration of calls, and the most objects in one."""
+
+    modelled: bool
+    size: int
+    note: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,23 +37,44 @@ class Layout:
     replicated: bool  # Whether the residual is that of repeats, apart from every interaction.
     grouping: Grouping | None = None
     rated: np.ndarray | None = None
+    calls: CallSummary | None = None
+    present: Any = None  # In a trace, one for each row that is rated and zero for the others.
     _subsets: dict[bytes, "Layout"] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, panel: Panel) -> "Layout":
         design, grouping, replicated = panel.design, panel.grouping, panel.replicates > 1
-        if panel.is_complete:
-            return cls(design, {**grouping.sizes, REPLICATES: panel.replicates}, replicated)
+        found = panel.calls
+        calls = found and CallSummary(panel.has_calls, int(found.sizes.max()), found.note)
+        if panel.is_complete and not panel.has_calls:
+            return cls(
+                design, {**grouping.sizes, REPLICATES: panel.replicates}, replicated, calls=calls
+            )
         lineages = {column: design.closure([column]) for column in design.columns}
         counts = {
             c: grouping.levels(own) / grouping.levels(own - {c}) for c, own in lineages.items()
         }
         counts[REPLICATES] = panel.replicates
-        return cls(design, counts, replicated, grouping, ~np.isnan(panel.values))
+        return cls(design, counts, replicated, grouping, ~np.isnan(panel.values), calls)
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self.calls and self.calls.modelled)
+
+    @property
+    def notes(self) -> list[str]:
+        """What became of any declaration of calls."""
+        return [self.calls.note] if self.calls else []
 
     @functools.cached_property
     def terms(self) -> tuple[Term, ...]:
-        return estimable_terms(self.design, self.replicated)
+        return estimable_terms(self.design, self.replicated, self.has_calls)
+
+    @functools.cached_property
+    def rating_terms(self) -> tuple[Term, ...]:
+        """The sources as one object meets them: each of its ratings is in a call of its own."""
+        rating = frozenset([*self.design.columns, REPLICATES])
+        return tuple(rating if CALL in term else term for term in self.terms)
 
     @functools.cached_property
     def sources(self) -> tuple[str, ...]:
@@ -70,33 +101,48 @@ class Layout:
             self._subsets[keep.tobytes()] = subset
         return self._subsets[keep.tobytes()]
 
-    def concentration(self, objects: Term, facets: Term) -> float:
+    def concentration(self, objects: Term, facets: Term) -> Any:
         """The mean over objects of the sum of squared shares of their ratings at each level.
 
         This is one over the effective number of levels that rate an object.
         """
-        assert self.grouping is not None
-        _, shares = self._shares(objects, facets)
-        return float(shares @ shares) / self.grouping.levels(objects)
+        _, shares, rated = self.shares(objects, facets)
+        return shares @ shares / rated.sum()
 
-    def overlap(self, objects: Term, facets: Term, within: Term) -> float:
+    def overlap(self, objects: Term, facets: Term, within: Term) -> Any:
         """How much of a source's error two objects have in common: one if they met the same levels."""
         if self.grouping is None:
             return 1.0
-        rows, shares = self._shares(objects, facets)
-        totals = np.bincount(self.grouping.groups(within | facets)[0][rows], shares)
-        peers = np.bincount(
-            self.grouping.groups(within)[0][first_rows(*self.grouping.groups(objects))]
+        (rows, shares, rated), groups = self.shares(objects, facets), self.grouping.groups
+        xp, (level, levels), (stratum, strata) = (
+            linalg.namespace(shares),
+            groups(within | facets),
+            groups(within),
         )
-        common = (totals @ totals - shares @ shares) / max(peers @ (peers - 1), 1)
-        return min(round(float(common) * peers.sum() / float(shares @ shares), 12), 1.0)
+        totals = linalg.totals(level[rows], shares, levels)
+        peers = linalg.totals(stratum[first_rows(*groups(objects))], rated, strata)
+        common = (totals @ totals - shares @ shares) / xp.maximum(peers @ (peers - 1), 1)
+        return xp.minimum(xp.round(common * peers.sum() / (shares @ shares), 12), 1.0)
 
-    def _shares(self, objects: Term, facets: Term) -> tuple[np.ndarray, np.ndarray]:
-        """For each pairing of an object with a level: one of its rows, and its share of the object's."""
+    def crowding(self, objects: Term) -> Any:
+        """The number of an object's ratings that share a call: one, unless it is measured over items."""
+        if self.grouping is None:
+            return 1.0
+        by_call, by_row = (self.concentration(objects, frozenset([c])) for c in (CALL, REPLICATES))
+        return by_call / by_row
+
+    def shares(self, objects: Term, facets: Term) -> tuple[np.ndarray, Any, Any]:
+        """For each pairing of an object with a level, one of its rows and its share of the object's.
+
+        Also one for each object that has any rating.
+        """
         assert self.grouping is not None
-        owner = self.grouping.groups(objects)[0]
+        owner, owners = self.grouping.groups(objects)
+        present = np.ones(len(owner)) if self.present is None else self.present
+        ratings = linalg.totals(owner, present, owners)
+        divisors, rated = linalg.namespace(ratings).maximum(ratings, 1.0), (ratings > 0) * 1.0
         if REPLICATES in facets:
-            return np.arange(len(owner)), 1.0 / np.bincount(owner)[owner]
+            return np.arange(len(owner)), present / divisors[owner], rated
         pairing, count = self.grouping.groups(objects | facets)
         rows = first_rows(pairing, count)
-        return rows, np.bincount(pairing) / np.bincount(owner)[owner[rows]]
+        return rows, linalg.totals(pairing, present, count) / divisors[owner[rows]], rated

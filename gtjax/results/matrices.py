@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gtjax.declare import latent
-from gtjax.declare.design import RESIDUAL
+from gtjax.declare.design import CALL, RESIDUAL
 from gtjax.declare.family import Family
 from gtjax.errors import DesignError, listing, quote, suggestion
 from gtjax.results.layout import Layout
@@ -17,6 +17,8 @@ def source_index(name: Any, layout: Layout, what: str) -> int:
     """A source's position, from its columns in any order, with or without their ancestors."""
     if name == RESIDUAL:
         return len(layout.terms) - 1
+    if name == CALL and layout.has_calls:
+        return len(layout.terms) - 2
     term = layout.design.closure(part.strip() for part in str(name).split(":"))
     if term not in layout.terms:
         raise DesignError(

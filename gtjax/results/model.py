@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 
 from gtjax.declare import latent
-from gtjax.declare.design import REPLICATES, RESIDUAL, Design, Names, as_names
+from gtjax.declare.control import Recipe
+from gtjax.declare.design import REPLICATES, RESIDUAL, Design
 from gtjax.declare.family import Family, FamilyLike, by_outcome
+from gtjax.declare.names import Names, as_names
 from gtjax.errors import DesignError, listing, quote, require_choice, whole_number
 from gtjax.panel.labels import settled
 from gtjax.results import implied, matrices
 from gtjax.results.decomposition import Decomposition
-from gtjax.results.layout import Layout
+from gtjax.results.layout import CallSummary, Layout
 from gtjax.results.study import Study
 from gtjax.views.table import Table
 
@@ -68,7 +70,9 @@ class Model(Study):
                 "A Model takes a gt.Design, a dict of variances by source, and a dict of counts by "
                 "facet, in that order."
             )
-        layout = Layout(design, _counts(design, counts), replicated=design.replicates > 1)
+        layout = Layout(
+            design, _counts(design, counts), design.replicates > 1, calls=_calls(design)
+        )
         names = as_names(outcomes, "outcomes") or _outcome_names(variances, family, coef)
         coefs = _by_outcome(coef, names, by_outcome(family, names))
         families = tuple(map(_with_levels, names, by_outcome(family, names), coefs))
@@ -99,10 +103,20 @@ class Model(Study):
             decomposition,
             means,
             functools.partial(implied.observed, names, families, layout, covariances, means),
+            Recipe(),
         )
 
     def _tables(self) -> list[Table]:
         return [self._component_table("Model with given components", [])]
+
+
+def _calls(design: Design) -> CallSummary | None:
+    if design.batch is None:
+        return None
+    if design.batch.size is None:
+        raise DesignError("A Model has no ratings to read calls from. Give gt.Batch a size.")
+    note = f"Calls of {design.batch.size} are modelled as the source Call."
+    return CallSummary(True, design.batch.size, note)
 
 
 def _counts(design: Design, counts: Mapping[str, int]) -> dict[str, float]:

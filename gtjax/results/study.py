@@ -1,6 +1,7 @@
 """What a fit and a model share: components, and ways of looking at them."""
 
 import functools
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gtjax.declare.design import Design
+from gtjax.declare.control import Recipe
+from gtjax.declare.design import CALL, Design
 from gtjax.declare.family import Family
 from gtjax.errors import DesignError
 from gtjax.results.decomposition import Decomposition, ObservedScale
@@ -31,6 +33,7 @@ class Study(Result):
     decomposition: Decomposition
     _coef: pd.Series
     _observed: Callable[[], ObservedScale] | ObservedScale | None
+    recipe: Recipe
 
     @property
     def observed(self) -> ObservedScale:
@@ -79,6 +82,14 @@ class Study(Result):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each source's share of the variance."""
         return plots.shares(self._components, ax)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Tells these components from any other study's, before and after saving."""
+        labels = repr((self.outcomes, self.sources, sorted(self.layout.counts.items())))
+        return hashlib.sha256(
+            labels.encode() + self.decomposition.covariances.tobytes()
+        ).hexdigest()
 
     def require_accepted(self) -> None:
         """Raise `FitError` unless answers may be drawn from these components."""
@@ -134,7 +145,12 @@ class Study(Result):
             "95% interval": table.brackets(lower, upper),
             "": ["*" if zero else "" for zero in frame["variance"] == 0],
         }
-        return Table(title, table.without_blanks(columns), [self._meaning(), *notes], max_rows=130)
+        return Table(
+            title,
+            table.without_blanks(columns),
+            [self._meaning(), *self.layout.notes, *notes],
+            max_rows=130,
+        )
 
     def _meaning(self) -> str:
         """The table in a sentence or two, for a reader who has not met variance components."""
@@ -152,7 +168,11 @@ class Study(Result):
         facets = [column for column in design.facets if column in terms[largest]]
         levels = facets[0] if len(facets) == 1 else f"{' x '.join(facets)} combination"
         if largest == len(terms) - 1:
-            reading = "reruns disagree" if self.layout.replicated else "noise with no wider pattern"
+            reading = (
+                "repeats disagree" if self.layout.replicated else "noise with no wider pattern"
+            )
+        elif CALL in terms[largest]:
+            reading = "one call scores everything in it higher than another"
         elif terms[largest] & object_side:
             reading = f"which {name} scores higher depends on the {levels}"
         else:

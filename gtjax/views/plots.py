@@ -124,3 +124,16 @@ def curves(
     ax.grid(alpha=0.3)
     legend(ax)
     return ax
+
+
+def ranges(
+    frame: pd.DataFrame, labels: Sequence[str], xlabel: str, ax: "Axes | None" = None
+) -> "Axes":
+    """Each row's `estimate` between its `lower` and `upper`, in their own units."""
+    ax, positions = canvas(ax, 1.4 + 0.3 * len(frame)), np.arange(len(frame))
+    ax.hlines(positions, frame["lower"], frame["upper"])
+    ax.plot(frame["estimate"], positions, "o")
+    ax.set_yticks(positions, map(literal, labels))
+    ax.set(ylim=(len(frame) - 0.4, -0.6), xlabel=literal(xlabel))
+    ax.grid(axis="x", alpha=0.3)
+    return ax

@@ -96,10 +96,23 @@ class Factors(NamedTuple):
     mean_covariance: Float[Array, "1 dim dim"] | None
 
 
+class Priors(NamedTuple):
+    """A matrix for every block of every level."""
+
+    inner: list[list[Array]]
+    outer: list[Array]
+
+
 def factorise(
-    plan: Plan, covariances: Float[Array, "source dim dim"], precisions: Precisions
+    plan: Plan,
+    covariances: Float[Array, "source dim dim"],
+    precisions: Precisions,
+    more: Priors | None = None,
 ) -> tuple[Float[Array, " 2"], Factors]:
-    """logdet(I + K W) and the log-determinant of the mean's precision, with the factors."""
+    """logdet(I + K W) and the log-determinant of the mean's precision, with the factors.
+
+    `more` is added to the blocks' prior covariances, so that a caller can differentiate in them.
+    """
     dimension = precisions.shape[-1]
     front, logdet, inner = _empty_front(plan, 0, dimension), jnp.zeros(()), []
     for tiles, own in zip(plan.tiles, _by_tiles(plan, precisions), strict=True):
@@ -114,6 +127,7 @@ def factorise(
                 coupling = _eliminate(finer, gain, coupling)[1]
             coupling = _in_blocks(level, coupling)
             prior = level.prior.covariance(covariances)[:, None]
+            prior = prior if more is None else prior + more.inner[len(inner)][len(done)]
             inverse, logdets = _shrinkage(prior, _collect(level, coupling))
             posterior = product(inverse, prior)
             done.append((posterior, product(_rows(coupling), posterior)))
@@ -129,6 +143,7 @@ def factorise(
     outer, mean_covariance, mean_logdet = [], None, jnp.zeros(1)
     for depth, stage in enumerate(plan.outer):
         precision, prior = _flat(front.swapaxes(2, 3)), stage.prior.covariance(covariances)
+        prior = prior if more is None else prior + more.outer[depth]
         inverse, logdets = _shrinkage(prior, precision)
         outer.append((inverse, prior))
         logdet += jnp.sum(logdets)
@@ -183,12 +198,12 @@ def solve_with_mean(
         [*zip(plan.outer, factors.outer, outer_pulls, strict=True)]
     ):
         if stage.boundary is not None:
-            own += _read_front(effects, stage.boundary).reshape(own.shape)
+            own += read_front(effects, stage.boundary).reshape(own.shape)
         effects = (inverse @ own).reshape(len(own), -1, dimension)
 
     means = []
     for tiles, done, pulls in zip(plan.tiles, factors.inner, inner_pulls, strict=True):
-        shared = _read_front(effects, tiles.levels[-1].boundary)
+        shared = read_front(effects, tiles.levels[-1].boundary)
         mean = jnp.broadcast_to(shared, (*tiles.shape, dimension))
         for level, (posterior, gain), own in reversed(
             [*zip(tiles.levels, done, pulls, strict=True)]
@@ -197,12 +212,18 @@ def solve_with_mean(
             drawn = product(posterior, own).mT - product(
                 blocks.reshape(*blocks.shape[:3], 1, -1), gain
             )
-            drawn = drawn.reshape(*blocks.shape[:3], -1, dimension)
-            if level.loadings is not None:
-                drawn = jnp.einsum("gbmk,gtbkd->gtbmd", level.loadings, drawn)
-            mean = (blocks + drawn).reshape(mean.shape)
+            mean = add_effects(level, mean, drawn.reshape(*blocks.shape[:3], -1, dimension))
         means.append(mean.reshape(-1, dimension))
     return jnp.concatenate(means), overall
+
+
+def add_effects(
+    level: Inner, values: Array, effects: Float[Array, "tile object block effect k"]
+) -> Array:
+    """Values by tile, object and cell, plus the effects that each cell has at this level."""
+    if level.loadings is not None:
+        effects = jnp.einsum("gbmk,gtbkd->gtbmd", level.loadings, effects)
+    return (_in_blocks(level, values) + effects).reshape(values.shape)
 
 
 def level_sums(plan: Plan, values: Float[Array, "slot k"]) -> Float[Array, "level k"]:
@@ -295,6 +316,7 @@ def _add_to_pull(pull: Array, boundary: Boundary, values: Array) -> Array:
     )
 
 
-def _read_front(effects: Float[Array, "front effect dim"], boundary: Boundary) -> Array:
+def read_front(effects: Float[Array, "front effect dim"], boundary: Boundary) -> Array:
+    """What a front's effects add to each position of the blocks below it."""
     values = linalg.take(effects.reshape(-1, effects.shape[-1]), boundary.effect)
     return values if boundary.loadings is None else boundary.loadings @ values

@@ -71,28 +71,25 @@ def chi_square_quantiles(
     return df * xp.exp(xp.interp(probabilities, mass / mass[-1], edges[1:]))
 
 
-def pivotal_draws(
+def pivotal_map(
     mean_squares: Float[Any, "stratum entry"],
     expected: Float[Any, " stratum"],
     df: Float[Any, " stratum"],
     loadings: Float[Any, "stratum source"],
-    chi_square: Float[Any, "stratum draw"],
-) -> Float[Any, "source entry draw"]:
-    """Generalized pivotal draws of one score's components (Weerahandi, 1993).
+) -> Float[Any, "source entry stratum"]:
+    """Times draws of df / chi-square, this gives generalized pivotal draws (Weerahandi, 1993).
 
     Each stratum's variance is its sum of squares over a chi-square. Where there are more strata
     than sources they are combined by generalized least squares, at the fitted `expected`.
     """
     xp = linalg.namespace(mean_squares)
-    variances = mean_squares[:, :, None] * (df[:, None] / chi_square)[:, None, :]
-    flat = variances.reshape(len(df), -1)
     if loadings.shape[0] == loadings.shape[1]:
-        solved = xp.linalg.solve(loadings, flat)
+        solver = xp.linalg.inv(loadings)
     else:
-        precision = (xp.sqrt(df) / expected)[:, None]
+        precision = (xp.sqrt(df) / xp.maximum(expected, 1e-12 * expected.max() + 1e-300))[:, None]
         scales = xp.linalg.norm(precision * loadings, axis=0)[None, :]
-        solved = xp.linalg.pinv(precision * loadings / scales) @ (precision * flat) / scales.T
-    return solved.reshape(-1, *variances.shape[1:])
+        solver = xp.linalg.pinv(precision * loadings / scales) * precision.T / scales.T
+    return solver[:, None, :] * mean_squares.T[None]
 
 
 def _lower_quantile(draws: Float[Array, "k draw"], probability: float) -> Float[Array, " k"]:
@@ -110,17 +107,22 @@ def answer(
     vcov: Float[Array, "parameter parameter"],
     draws: Float[Array, "source entry draw"] | None,
     level: float,
+    bounded: bool = True,
 ) -> Answer:
-    """Attach uncertainty to any function of the components with values between 0 and 1.
+    """Attach uncertainty to any function of the components that is positive, or `bounded` by 1.
 
     Standard errors are its Jacobian against `vcov`. Limits are quantiles of its values over
-    `draws`, widened to hold the estimate; without draws they are Wald limits on the logit.
+    `draws`, widened to hold the estimate; without draws they are Wald limits on the logit,
+    or the log.
     """
     estimate = function(components)
     jacobian = jax.jacrev(function)(components).reshape(len(estimate), -1)
     se = jnp.sqrt(jnp.maximum(jnp.sum((jacobian @ vcov) * jacobian, axis=-1), 0.0))
     se = jnp.where(estimate > 0, se, jnp.nan)
     tail = (1.0 - level) / 2.0
+    if draws is None and not bounded:
+        factor = jnp.exp(-jax.scipy.special.ndtri(tail) * se / estimate)
+        return Answer(estimate, se, estimate / factor, estimate * factor)
     if draws is None:
         reach = -jax.scipy.special.ndtri(tail) * se / (estimate * (1.0 - estimate))
         reach = jnp.where(estimate < 1, reach, 0.0)
@@ -146,5 +148,38 @@ def study(
         forms = canonical_forms(nudged, row) if components.shape[1] > 1 else None
         function = functools.partial(coefficients, weights=row, forms=forms)
         return answer(function, components, vcov, draws, level)
+
+    return jax.lax.map(one, weights, batch_size=CHUNK)
+
+
+def errors(
+    weights: Float[Array, "target 2 source"],
+    components: Float[Array, "source 1"],
+    vcov: Float[Array, "source source"],
+    draws: Float[Array, "source 1 draw"] | None,
+    normal: Float[Array, " draw"],
+    level: float,
+) -> Answer:
+    """Each target's reliability, error SD and margin of error, each field shaped (target, 3).
+
+    The rows of `weights` sum the components into its universe and error variances. The margin
+    allows for the error in the SD itself, as Student's t does.
+    """
+
+    def one(row: Float[Array, "2 source"]) -> Answer:
+        def sums(values: Array) -> Array:
+            return jnp.maximum(jnp.tensordot(row, values[:, 0], axes=1), 1e-300)
+
+        reliability = answer(
+            lambda v: sums(v)[:1] / sums(v).sum(axis=0)[None], components, vcov, draws, level
+        )
+        sd = answer(lambda v: jnp.sqrt(sums(v)[1:]), components, vcov, draws, level, bounded=False)
+        margin = jax.scipy.special.ndtri((1.0 + level) / 2.0) * sd.estimate
+        if draws is not None:
+            sizes = jnp.sqrt(sums(draws)[1:]) * jnp.abs(normal)[None]
+            margin = jnp.maximum(margin, -_lower_quantile(-sizes, 1.0 - level))
+        return Answer(
+            *(jnp.concatenate([*pair, margin]) for pair in zip(reliability, sd, strict=True))
+        )
 
     return jax.lax.map(one, weights, batch_size=CHUNK)

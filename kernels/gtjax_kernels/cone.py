@@ -7,6 +7,7 @@ the stationarity test, the Newton step (Qi & Sun's semismooth method) and the sa
 all valid on the boundary.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +23,8 @@ Matrix = Float[Array, "parameter parameter"]
 # An eigenvalue this many standard errors from zero is rounding error.
 _NEGLIGIBLE = 1e-10
 _MODEL_STEPS = 8
+# A scaled eigenvalue of the Hessian below this marks a saddle point.
+SADDLE = -1e-6
 
 
 class Cone(NamedTuple):
@@ -39,15 +42,19 @@ class Cone(NamedTuple):
         size = np.size(self.held)
         return point[:size].reshape(np.shape(self.held)), point[size:]
 
+    def impose(self, entries: Float[Any, "source entry"]) -> Float[Any, "source entry"]:
+        """Packed matrices with their structures imposed and the fixed covariances put back."""
+        return (self.free @ entries[:, :, None])[:, :, 0] + self.held
+
     def restrict(self, direction: Point) -> Point:
         """The part of a direction that keeps every structure."""
         entries, rest = self.split(direction)
         return join(jnp.einsum("tef,tf->te", self.free, entries), rest)
 
     def complete(self, point: Point) -> Point:
-        """A point with its structures imposed and the fixed covariances put back."""
-        entries, rest = self.split(self.restrict(point))
-        return join(entries + self.held, rest)
+        """`impose`, for a point."""
+        entries, rest = self.split(point)
+        return join(self.impose(entries), rest)
 
     def project(self, point: Point) -> Point:
         """The nearest point whose matrices are positive semidefinite."""
@@ -165,3 +172,25 @@ def curvature(
     values, vectors = linalg.eigh(here.reduce(hessian * outer))
     half = here.apply(vectors * jax.lax.rsqrt(jnp.maximum(values, _NEGLIGIBLE))[None, :])
     return Curvature(2.0 * outer * (half @ half.T), jnp.min(values), here.ranks)
+
+
+def implicit(
+    cone: Cone, gradient: Callable[[Point], Point], optimum: Point, information: Matrix
+) -> Point:
+    """An optimum, made differentiable in whatever `gradient` closes over.
+
+    The natural residual stays zero as those change, so a component on the boundary stays there
+    and the others move as the implicit function theorem says.
+    """
+    scales = linalg.frozen(cone.scales(information))
+
+    def residual(point: Point) -> Point:
+        shifted = cone.complete(point) / scales - cone.restrict(gradient(point) * scales)
+        entries, rest = cone.split(shifted)
+        projected = join(linalg.pack(linalg.smooth_positive_part(linalg.unpack(entries))), rest)
+        return (point - cone.complete(projected * scales)) / scales
+
+    def solve(linear: Callable[[Point], Point], change: Point) -> Point:
+        return scales * jnp.linalg.solve(jax.vmap(linear)(jnp.diag(scales)).T, change)
+
+    return jax.lax.custom_root(residual, linalg.frozen(optimum), lambda _, known: known, solve)

@@ -13,16 +13,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
-from gtjax_kernels import blocks, linalg, sites, strata
+from gtjax_kernels import blocks, linalg, search, sites, strata
 from gtjax_kernels.blocks import Factors, Plan, Slots
-from gtjax_kernels.cone import Matrix, Point
+from gtjax_kernels.cone import Cone, Matrix, Point, implicit
 from gtjax_kernels.search import Evaluation
 from gtjax_kernels.sites import Parameters, Ratings
 
 MODE_TOLERANCE = 1e-8
 _MODE_STEPS = 150
+# Past this, labels are a step function of the effects and the likelihood is flat.
+MAX_LATENT_VARIANCE = 1e4
 
 
 class Likelihood(NamedTuple):
@@ -217,6 +219,69 @@ def evaluate(
         return products.at[index].set(change_gradient(direction, moved))
 
     return evaluation, mode, jax.lax.fori_loop(0, count, product, jnp.zeros_like(directions))
+
+
+def _from_zero(likelihood: Likelihood, point: Point, *hessian: Any) -> Any:
+    offsets = parameters(likelihood, point).offsets
+    guess = jnp.zeros((likelihood.plan.effects.shape[1], len(offsets)))
+    return evaluate(likelihood, point, guess, *hessian)
+
+
+def deviance(likelihood: Likelihood, point: Point) -> Float[Array, ""]:
+    """The deviance as a differentiable function: of Gaussian scores too, and for labels twice."""
+    if likelihood.ratings.gaussian:
+        return _from_zero(likelihood, point)[0].value
+    return _value(linalg.frozen(likelihood), point)
+
+
+@jax.custom_jvp
+def _value(likelihood: Likelihood, point: Point) -> Array:
+    return _from_zero(likelihood, point)[0].value
+
+
+@jax.custom_jvp
+def _gradient(likelihood: Likelihood, point: Point) -> Array:
+    return _from_zero(likelihood, point)[0].gradient
+
+
+@_value.defjvp
+def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _value(*primals), _gradient(*primals) @ tangents[1]
+
+
+@_gradient.defjvp
+def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    size = len(primals[1])
+    evaluation, _, hessian = _from_zero(*primals, jnp.eye(size), size)
+    return evaluation.gradient, hessian @ tangents[1]
+
+
+def fit(
+    likelihood: Likelihood, start: Point, cone: Cone, tolerance: ArrayLike, max_steps: ArrayLike
+) -> tuple[Point, Float[Array, " dim"], Float[Array, ""], Bool[Array, ""]]:
+    """A whole search inside a trace: the optimum, the mean, the deviance, and whether it converged.
+
+    For Gaussian scores the first three are differentiable in the scores.
+    """
+    fixed, cone, gaussian = *linalg.frozen((likelihood, cone)), likelihood.ratings.gaussian
+    aim = tolerance * (1e-5 if gaussian else 1e-2)
+    ended = search.minimise(
+        lambda point: _from_zero(fixed, point)[0],
+        linalg.frozen(start),
+        cone,
+        "bfgs",
+        aim,
+        max_steps,
+    )
+    point, converged = ended.point, ended.stationarity <= tolerance
+    if not gaussian:
+        bounded = jnp.max(cone.split(point)[0]) <= MAX_LATENT_VARIANCE
+        return point, parameters(fixed, point).offsets, ended.best.value, converged & bounded
+    point = implicit(
+        cone, lambda at: _from_zero(likelihood, at)[0].gradient, point, ended.best.information
+    )
+    evaluation, mode, _ = _from_zero(likelihood, point)
+    return point, mode.mean, evaluation.value, converged
 
 
 def _information(likelihood: Likelihood, values: Parameters, noise: Array) -> Matrix:

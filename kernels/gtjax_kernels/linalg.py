@@ -9,20 +9,40 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt
+from jaxtyping import Array, Float, Int, UInt
 
 _PIVOT_LOOP = 300
 
 Inverse = tuple[Float[Array, "*batch n n"], Float[Array, "*batch"]]
 
 
-def namespace(array: Any) -> Any:
-    """NumPy for a host array and ``jax.numpy`` for a JAX one.
+def namespace(*arrays: Any) -> Any:
+    """NumPy for host arrays, and ``jax.numpy`` if any is JAX's.
 
     A one-off pass written against this runs on the host without compiling, and unchanged inside
     a trace.
     """
-    return array.__array_namespace__()
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def frozen(tree: Any) -> Any:
+    """The same values, as constants to differentiation."""
+    return jax.tree.map(
+        lambda leaf: leaf if namespace(leaf) is np else jax.lax.stop_gradient(leaf), tree
+    )
+
+
+def totals(
+    codes: Int[Any, " row"], values: Float[Any, "row *rest"], count: int
+) -> Float[Any, "count *rest"]:
+    """Sums of the rows that share each code."""
+    if namespace(codes, values) is jnp:
+        return jax.ops.segment_sum(values, codes, count)
+    if values.ndim == 1:
+        return np.bincount(codes, values, count)
+    sums = np.zeros((count, *values.shape[1:]))
+    np.add.at(sums, codes, values)
+    return sums
 
 
 def static() -> Any:
@@ -70,6 +90,17 @@ def congruence(left: Float[Any, "*batch out dim"]) -> Float[Any, "*batch out_ent
     return pack(left @ basis @ left.mT).mT
 
 
+def transform_vcov(
+    vcov: Float[Any, "parameter parameter"], change: Float[Any, "out entry"], sources: int
+) -> Float[Any, "changed changed"]:
+    """The covariance of packed matrices after the same linear change to each."""
+    size = sources * change.shape[1]
+    blocks = vcov[:size, :size].reshape(sources, change.shape[1], sources, -1) @ change.T
+    return (change @ blocks.reshape(sources, change.shape[1], -1)).reshape(
+        sources * len(change), -1
+    )
+
+
 def eigh(
     matrices: Float[Any, "*batch n n"],
 ) -> tuple[Float[Any, "*batch n"], Float[Any, "*batch n n"]]:
@@ -86,6 +117,27 @@ def positive_part(matrices: Float[Any, "*batch n n"]) -> Float[Any, "*batch n n"
     """The nearest positive semidefinite matrices."""
     values, vectors = eigh(matrices)
     return (vectors * namespace(values).maximum(values, 0.0)[..., None, :]) @ vectors.mT
+
+
+def smooth_positive_part(matrices: Float[Array, "*batch n n"]) -> Float[Array, "*batch n n"]:
+    """`positive_part`, with three exact derivatives even where eigenvalues are repeated.
+
+    Eigenvectors have no derivative there, but the span of the positive ones does. It is followed
+    by chord steps on its Riccati equation, each of which gains one order.
+    """
+    if matrices.shape[-1] == 1:
+        return jnp.where(matrices > 0, matrices, 0.0)
+    values, vectors = eigh(frozen(matrices))
+    inside = values > 1e-13 * jnp.max(jnp.abs(values), axis=-1, keepdims=True)
+    across = ~inside[..., :, None] & inside[..., None, :]
+    gaps = jnp.maximum(values[..., None, :] - values[..., :, None], 1e-300)
+    rotated, turn = vectors.mT @ matrices @ vectors, _identity_like(matrices)
+    for _ in range(3):
+        step = jnp.where(across, jnp.linalg.solve(turn, rotated @ turn), 0.0)
+        step /= jnp.where(across, gaps, 1.0)
+        turn += step - step.mT
+    projector = (turn * inside[..., None, :]) @ jnp.linalg.inv(turn)
+    return vectors @ projector @ rotated @ vectors.mT
 
 
 def square_root(matrices: Float[Any, "*batch n n"]) -> Float[Any, "*batch n n"]:

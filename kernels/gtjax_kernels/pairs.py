@@ -50,7 +50,7 @@ class Mixture(NamedTuple):
     def of(cls, link: str, effects: float, noise: float = 1.0) -> "Mixture":
         """Normal effects with this variance, plus the link's noise with its variance so scaled."""
         weights, spreads = NOISE_MIXTURES[link]
-        return cls(weights, np.sqrt(effects + noise * spreads**2))
+        return cls(weights, (effects + noise * spreads**2) ** 0.5)
 
 
 def joint_excess(first: Any, second: Any, covariance: Any, one: Mixture, other: Mixture) -> Any:

@@ -25,26 +25,27 @@ class Strata(NamedTuple):
     loadings: Float[Any, "stratum source"]  # Expected mean squares are `loadings @ covariances`.
 
 
-def cross_products(scores: Float[Any, "*axes dim"]) -> Float[Any, "subset dim dim"]:
-    """Sums of squares and products in each stratum.
+def cross_products(
+    scores: Float[Any, "... dim"], batch: int = 0
+) -> Float[Any, "subset *batch dim dim"]:
+    """Sums of squares and products in each stratum. `batch` axes may stand before the last.
 
     A subset's index has one bit for each axis, the first axis highest. A Householder reflection
     along an axis puts its mean first and orthonormal contrasts after it, so no large sums are
     differenced and the cost is linear in the rows.
     """
-    xp = linalg.namespace(scores)
-    dimension = scores.shape[-1]
+    xp, axes = linalg.namespace(scores), scores.ndim - 1 - batch
     # One piece for each subset of the axes handled so far; the others are still to be split.
     pieces = [scores[None]]
-    for size in scores.shape[:-1]:
+    for size in scores.shape[:axes]:
         root, split = math.sqrt(size), []
         for piece in pieces:
             total = xp.sum(piece, axis=1) / root
             contrasts = piece[:, 1:] - ((piece[:, 0] + total) / (1.0 + root))[:, None]
             split += [total, contrasts.reshape((-1, *total.shape[1:]))]
         pieces = split
-    flat = [piece.reshape(-1, dimension) for piece in pieces]
-    return xp.stack([piece.T @ piece for piece in flat])
+    flat = [xp.moveaxis(piece, 0, -2) for piece in pieces]
+    return xp.stack([piece.mT @ piece for piece in flat])
 
 
 def stratum_deviance(
@@ -107,3 +108,16 @@ def fit(
     return search.Optimum(
         point, best.value, ended.stationarity, ended.evaluations - 1, second_order
     )
+
+
+def wishart_factors(
+    key: Array, df: Float[Array, " stratum"], dimension: int
+) -> Float[Array, "stratum dim dim"]:
+    """Bartlett's factors T, for which T T' is standard Wishart, of rank `df` where that is lower."""
+    left = df[:, None] - jnp.arange(dimension)[None]
+    squares, normals = jax.random.split(key)
+    diagonal = jnp.sqrt(jax.random.chisquare(squares, jnp.maximum(left, 1.0)))
+    factors = diagonal[:, :, None] * jnp.eye(dimension)[None]
+    if dimension > 1:
+        factors += jnp.tril(jax.random.normal(normals, factors.shape), -1)
+    return factors * (left > 0)[:, None, :]

@@ -1,0 +1,55 @@
+"""Fitting other ratings as a study's own were fitted."""
+
+from dataclasses import replace
+from typing import Any
+
+from gtjax.declare.control import Control, Recipe
+from gtjax.declare.design import Design
+from gtjax.declare.family import FamilyLike
+from gtjax.declare.names import Names
+from gtjax.engines import labels
+from gtjax.engines.fitting import fit_panel
+from gtjax.engines.observed import Observed
+from gtjax.engines.pairing import Pairing
+from gtjax.engines.problem import Problem
+from gtjax.errors import DataError, DesignError, FitError
+from gtjax.panel.panel import build
+from gtjax.results.study import Study
+
+# What one table among many may raise without stopping the rest.
+REFUSALS = (DataError, DesignError, FitError)
+
+
+def recipe_of(study: Study, control: Control | None = None) -> Recipe:
+    """A study's options, without the starts that suited its own ratings."""
+    return replace(study.recipe, control=control or replace(study.recipe.control, start=None))
+
+
+def on_scale(
+    data: Any,
+    outcomes: Names,
+    design: Design,
+    family: FamilyLike,
+    recipe: Recipe,
+    scale: str | None,
+) -> Study:
+    """An accepted fit. The observed scale of labels needs no latent model, so none is fitted."""
+    panel = build(data, outcomes, design, family)
+    if not (panel.has_labels and scale == "observed"):
+        found = fit_panel(panel, recipe)
+        found.require_accepted()
+        return found
+    layout = Problem.of(panel, recipe).layout
+    decomposition, means = labels.observed_scale(Observed(Pairing(panel, recipe.control)))
+    return Study(panel.outcomes, panel.families, layout, decomposition, means, None, recipe)
+
+
+def like(study: Study, data: Any, design: Design, recipe: Recipe, scale: str | None) -> Study:
+    """`on_scale`, refusing ratings that do not have the study's sources."""
+    families = dict(zip(study.outcomes, study.families, strict=True))
+    found = on_scale(data, study.outcomes, design, families, recipe, scale)
+    if found.sources != study.sources:
+        raise DataError(
+            "These ratings have other sources than the study's: no repeats, or one batch."
+        )
+    return found

@@ -1,0 +1,1 @@
+"""Many fits in one call, and fits inside a JAX program."""

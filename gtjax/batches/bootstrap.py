@@ -1,0 +1,176 @@
+"""`gt.bootstrap`: refit ratings drawn from the fit, or resampled from its objects."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from gtjax.answers import refit, simulate
+from gtjax.answers.generator import Generator
+from gtjax.answers.scores import Uncertainty
+from gtjax.batches import balanced, devices
+from gtjax.batches.pilot import MAX_REFITS
+from gtjax.declare.batch import Batch
+from gtjax.declare.design import CALL, REPLICATES, Design
+from gtjax.engines.strata import array_order
+from gtjax.errors import DesignError, FitError, require_choice, whole_number
+from gtjax.panel.grouping import Codes, first_rows
+from gtjax.panel.panel import Panel
+from gtjax.results.bootstrap import Bootstrap
+from gtjax.results.fit import Fit
+from gtjax.results.study import Study, require_study
+from gtjax_kernels import linalg
+
+Tables = Callable[[np.random.Generator], pd.DataFrame]
+
+
+def bootstrap(
+    fit: Fit, *, nsim: int, seed: int, kind: str = "parametric", chunk: int | None = None
+) -> Bootstrap:
+    """Refit many panels like this one. Pass the result as `interval=` for percentile intervals.
+
+    Parameters
+    ----------
+    fit
+        An accepted fit.
+    nsim, seed
+        The number of refits. The same seed gives the same ones on any devices.
+    kind
+        ``"parametric"`` draws new objects and new levels of every facet, with the same gaps.
+        ``"items"`` resamples the objects with all their ratings, within any strata.
+    chunk
+        Refits to run at once. By default it suits the device's memory.
+
+    Examples
+    --------
+    >>> import gtjax as gt
+    >>> scores = [[9, 2, 5, 8], [6, 1, 3, 2], [8, 4, 6, 8], [7, 1, 2, 6], [10, 5, 6, 9]]
+    >>> fit = gt.fit(scores, "score", gt.Design("item", ["judge"]))
+    >>> frame = gt.reliability(fit, interval=bootstrap(fit, nsim=200, seed=0)).to_frame()
+    >>> bool(frame["G_lower"].item() < frame["G"].item() < frame["G_upper"].item())
+    True
+    """
+    require_study(fit)
+    if not isinstance(fit, Fit):
+        raise DesignError("A Model has no ratings, so it has no sampling error. Use gt.pilot.")
+    require_choice(kind, ("parametric", "items"), "kind")
+    nsim, seed = whole_number(nsim, "nsim", least=2), whole_number(seed, "seed", least=0)
+    if nsim > MAX_REFITS:
+        raise DesignError(f"nsim is {nsim:,}; the limit is {MAX_REFITS:,}.")
+    if kind == "items" and fit.design.batch:
+        raise DesignError('Resampling objects would break up their calls. Use kind="parametric".')
+    labelled = any(family.is_discrete for family in fit.families)
+    if labelled or fit.layout.grouping is not None:
+        tables, design = _simulated(fit) if kind == "parametric" else _resampled(fit.ratings())
+        draws = _in_turn(fit, tables, design, nsim, seed)
+    else:
+        draws = {"observed": _together(fit, kind, nsim, seed, chunk)}
+    if len(draws["observed"]) < max(nsim / 2, 2):
+        raise FitError(
+            f"Only {len(draws['observed']):,} of {nsim:,} refits were accepted, too few for an "
+            "interval. Use the default interval."
+        )
+    if labelled and kind == "parametric":
+        # The draws scatter about what the latent model implies, which is not quite what was seen.
+        implied = Generator.of(fit).study(fit).observed.decomposition.covariances
+        draws["observed"] += fit.observed.decomposition.covariances - implied
+    return Bootstrap(
+        fit, kind, nsim, {s: np.moveaxis(linalg.pack(own), 0, -1) for s, own in draws.items()}
+    )
+
+
+def _together(fit: Fit, kind: str, nsim: int, seed: int, chunk: int | None) -> np.ndarray:
+    plan = balanced.plan_of(fit.layout, fit.layout.counts)
+    batch = balanced.Batch.of(
+        fit.layout, fit.outcomes, refit.recipe_of(fit), None, Uncertainty(None), chunk
+    )
+    shape = batch.shape(plan, np.zeros((3, len(fit.sources))))
+    if kind == "parametric":
+        found = batch.drawn(balanced.Sampler(plan, Generator.of(fit), seed), shape, nsim)
+    else:
+        panel = fit.ratings()
+        order, resampler, squares = array_order(panel), _Resampler(panel), []
+        for attempt in devices.watched(range(nsim), nsim, "resample"):
+            scores = panel.values[resampler.rows(np.random.default_rng([seed, attempt]))[0]]
+            # Every object has as many rows, so each drawn one takes the seats of the one it replaces.
+            scores = scores[resampler.seats[order]]
+            squares.append(plan.mean_squares(scores - scores.mean(axis=0)))
+        found = batch.fitted(np.array(squares), np.zeros(nsim, dtype=int), [shape])
+    return np.asarray(found.covariances)[found.converged]
+
+
+def _in_turn(
+    fit: Fit, tables: Tables, design: Design, nsim: int, seed: int
+) -> dict[str, np.ndarray]:
+    has_latent, recipe = "latent" in fit.decomposition.scales, refit.recipe_of(fit)
+    if has_latent and fit.decomposition.scales.count("observed") == sum(
+        not f.is_discrete for f in fit.families
+    ):
+        recipe = replace(recipe, estimator=fit.estimator)
+    studies: list[tuple[np.ndarray, np.ndarray]] = []
+    for attempt in devices.watched(range(nsim), nsim, "refit"):
+        with contextlib.suppress(*refit.REFUSALS):
+            table = tables(np.random.default_rng([seed, attempt]))
+            found: Study = refit.like(
+                fit, table, design, recipe, None if has_latent else "observed"
+            )
+            if found.decomposition.dimensions == fit.decomposition.dimensions:
+                studies.append(
+                    (found.observed.decomposition.covariances, found.decomposition.covariances)
+                )
+    scales = ("observed", "latent")[: 1 + has_latent]
+    return {
+        scale: np.array([pair[index] for pair in studies]) for index, scale in enumerate(scales)
+    }
+
+
+def _simulated(fit: Fit) -> tuple[Tables, Design]:
+    """New ratings in the same cells and calls."""
+    layout, design, generator = fit.layout, fit.design, Generator.of(fit)
+    if layout.grouping is None:
+        objects = np.prod([layout.counts[column] for column in design.closure(design.objects)])
+        codes = simulate.rows(fit, round(objects), None)
+    else:
+        codes = {**layout.grouping.codes, REPLICATES: np.arange(layout.grouping.rows)}
+
+    def table(random: np.random.Generator) -> pd.DataFrame:
+        ratings = pd.DataFrame(simulate.outcomes(fit, generator, codes, random))
+        ratings = ratings if layout.rated is None else ratings.where(layout.rated)
+        return ratings.assign(
+            **{c: codes[c] for c in (*design.columns, *[CALL] * layout.has_calls)}
+        )
+
+    return table, design.with_batch(Batch(id=CALL) if layout.has_calls else None)
+
+
+class _Resampler:
+    """Draws levels of the last object column with replacement, each within its own stratum."""
+
+    def __init__(self, panel: Panel) -> None:
+        design, grouping = panel.design, panel.grouping
+        lineage = design.closure(design.objects[-1:])
+        unit, units = grouping.groups(lineage)
+        stratum = grouping.groups(lineage - {design.objects[-1]})[0][first_rows(unit, units)]
+        self.by_stratum, peers = np.argsort(stratum, kind="stable"), np.bincount(stratum)
+        self.first, self.peers = (np.cumsum(peers) - peers)[stratum], peers[stratum]
+        self.order = np.lexsort((grouping.groups(design.columns)[0], unit))
+        self.seats, self.sizes = np.argsort(self.order), np.bincount(unit)
+
+    def rows(self, random: np.random.Generator) -> tuple[Codes, Codes]:
+        """The drawn rows, and a new label for each one's object."""
+        drawn = self.by_stratum[self.first + random.integers(self.peers)]
+        sizes, starts = self.sizes[drawn], (np.cumsum(self.sizes) - self.sizes)[drawn]
+        shifts = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+        return self.order[shifts + np.arange(len(shifts))], np.repeat(np.arange(len(drawn)), sizes)
+
+
+def _resampled(panel: Panel) -> tuple[Tables, Design]:
+    (ratings, design), resampler = panel.as_table(), _Resampler(panel)
+
+    def table(random: np.random.Generator) -> pd.DataFrame:
+        rows, labels = resampler.rows(random)
+        return ratings.iloc[rows].assign(**{design.objects[-1]: labels})
+
+    return table, design

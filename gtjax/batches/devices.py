@@ -1,0 +1,94 @@
+"""Running a kernel over many rows: in chunks of bounded memory, on every device that JAX sees."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from gtjax.errors import whole_number
+from gtjax.runtime import Progress
+
+T = TypeVar("T")
+
+# A vmapped search waits for its slowest row, so a CPU does best on few; a GPU needs many.
+_CPU_ROWS, _GPU_ROWS = 256, 65_536
+_CPU_BYTES, _GPU_BYTES = 2.5e8, 4e9
+
+
+@functools.cache
+def _sharded(kernel: Callable[..., Any], options: Hashable, mesh: Mesh) -> Callable[..., Any]:
+    def rows(own: Any, shared: tuple[Any, ...]) -> Any:
+        return jax.vmap(lambda one: kernel(one, *shared, options))(own)
+
+    if mesh.size == 1:
+        return jax.jit(rows)
+    # Under plain jit, every step of the search would wait for all the devices.
+    split, whole = PartitionSpec("rows"), PartitionSpec()
+    mapped = jax.shard_map(
+        rows, mesh=mesh, in_specs=(split, whole), out_specs=split, check_vma=False
+    )
+    return jax.jit(mapped, out_shardings=NamedSharding(mesh, whole))
+
+
+def run(
+    kernel: Callable[..., T],
+    rows: Any,
+    shared: tuple[Any, ...],
+    options: Hashable,
+    row_bytes: float,
+    chunk: int | None,
+) -> T:
+    """Stack ``kernel(row, *shared, options)`` over the leading axis of `rows`. Every host gets it all."""
+    mesh, count = Mesh(np.array(jax.devices()), ("rows",)), len(jax.tree.leaves(rows)[0])
+    on_cpu = jax.default_backend() == "cpu"
+    most, budget = (_CPU_ROWS, _CPU_BYTES) if on_cpu else (_GPU_ROWS, _GPU_BYTES)
+    # Powers of sixteen, so that few sizes are ever compiled.
+    enough = 16 ** -(-(-(-count // mesh.size)).bit_length() // 4)
+    each = max(min(most, enough, 1 << int(np.log2(budget / row_bytes + 1))), 1)
+    size = mesh.size * (each if chunk is None else -(-whole_number(chunk, "chunk") // mesh.size))
+    function = _sharded(kernel, options, mesh)
+
+    def place(tree: Any, *spec: str) -> Any:
+        sharding = NamedSharding(mesh, PartitionSpec(*spec))
+        with jax.enable_x64():
+            return jax.tree.map(
+                lambda x: jax.make_array_from_callback(
+                    np.shape(x), sharding, np.asarray(x).__getitem__
+                ),
+                tree,
+            )
+
+    placed = place(shared)
+
+    def one(start: int) -> T:
+        picks = np.minimum(np.arange(start, start + size), count - 1)
+        with jax.enable_x64():
+            return jax.device_get(
+                function(place(jax.tree.map(lambda x: x[picks], rows), "rows"), placed)
+            )
+
+    # One CPU device leaves cores idle on matrices this small. Several must be called in order.
+    starts, workers = (
+        range(0, count, size),
+        min(os.cpu_count() or 1, 8) if mesh.size == 1 and on_cpu else 1,
+    )
+    pool = ThreadPoolExecutor(workers)
+    try:
+        done = [one(0), *watched(pool.map(one, starts[1:]), len(starts) - 1, "chunk")]
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *done)
+
+
+def watched(steps: Iterable[T], total: int, noun: str) -> Iterator[T]:
+    """The same steps, with a progress bar once they have taken a while."""
+    with contextlib.closing(Progress()) as bar:
+        for done, step in enumerate(steps, 1):
+            bar.show(f"{noun} {done:,} of {total:,}", done / total)
+            yield step

@@ -1,0 +1,1 @@
+"""Results that leave the process: saved fits and reports."""
