@@ -1,14 +1,17 @@
 """How table-level functions run JAX: in 64 bits, on few shapes, optionally from a disk cache."""
 
+import contextlib
 import functools
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
+
+T = TypeVar("T")
 
 _PATIENCE = 2.0
 # On arrays below this size, optimising the machine code takes longer than it ever saves.
@@ -67,6 +70,14 @@ class Progress:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def watched(steps: Iterable[T], total: int, noun: str) -> Iterator[T]:
+    """The same steps, with a progress bar once they have taken a while."""
+    with contextlib.closing(Progress()) as bar:
+        for done, step in enumerate(steps, 1):
+            bar.show(f"{noun} {done:,} of {total:,}", done / total)
+            yield step
 
 
 def enable_compile_cache(directory: str | os.PathLike[str] | None = None) -> None:

@@ -144,6 +144,27 @@ class Reliability(Result):
             return plots.intervals(frame, labels, shown, title, target, ax)
         return plot_curves(frame, protocol, coefficient or default, target, ax)
 
+    def findings(self) -> list[str]:
+        """Each score's coefficients in a sentence, or for a screened grid its smallest panel."""
+        frame, protocol = self._frame, self.protocol
+        if protocol.rows > 1:
+            return target_notes(frame, protocol, *self._target[::-1]) if self._target else []
+        sentences, rows = [], frame[frame["scale"] == frame["scale"].iloc[0]]
+        for _, row in rows.iterrows():
+            g, phi = (
+                f"{name} {row[name]:.2f}"
+                + f", likely {row[f'{name}_lower']:.2f} to {row[f'{name}_upper']:.2f}"
+                * bool(row[f"{name}_lower"] >= 0)
+                for name in ("G", "Phi")
+            )
+            fixed = f" and {' and '.join(protocol.universe)} held to a finite universe"
+            sentences.append(
+                f"With {panel_phrase(protocol, row)}{fixed * bool(protocol.universe)}, the mean "
+                f"{row['outcome']} is {row['G']:.0%} signal for ranking one {protocol.object_name} "
+                f"against another ({g}), and {row['Phi']:.0%} signal against a pass mark ({phi})."
+            )
+        return sentences
+
     def _tables(self) -> list[Table]:
         shown = self._frame.head(table.MAX_ROWS + 1)
         name, names = self.protocol.object_name, score_names(shown, self._frame)

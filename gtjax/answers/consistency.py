@@ -66,6 +66,17 @@ class Consistency(Result):
         title = tables.panel_phrase(self.protocol, frame.iloc[0])
         return plots.intervals(frame, list(frame["outcome"]), ["consistency"], title, target, ax)
 
+    def findings(self) -> list[str]:
+        """How often the decision holds, or for a screened grid its smallest panel."""
+        if self._target is not None:
+            return tables.target_notes(self._frame, self.protocol, "consistency", self._target)
+        return [
+            f"With {tables.panel_phrase(self.protocol, row)}, a second panel reaches the same decision "
+            f"on {row['outcome']} {row['consistency']:.0%} of the time."
+            for _, row in self._frame.iterrows()
+            if self.protocol.rows == 1
+        ]
+
     def _tables(self) -> list[Table]:
         shown = self._frame.head(table.MAX_ROWS + 1)
         estimates = [name for name in ("consistency", "Phi_lambda") if name in shown]

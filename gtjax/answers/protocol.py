@@ -108,11 +108,15 @@ class Protocol:
         return max(map(len, self.planned.values()), default=1)
 
     @property
-    def object_name(self) -> str:
+    def object_columns(self) -> list[str]:
         """The measured columns without their strata."""
         design = self.layout.design
         leaves = self.objects.difference(*(design.nested.get(c, ()) for c in self.objects))
-        return design.name(leaves).replace(":", " x ")
+        return [column for column in design.columns if column in leaves]
+
+    @property
+    def object_name(self) -> str:
+        return " x ".join(self.object_columns)
 
     def one_rating(self) -> "Protocol":
         """The same universe, with a single rating of each object."""

@@ -10,7 +10,7 @@ import pandas as pd
 from gtjax.answers import refit, simulate
 from gtjax.answers.generator import Generator
 from gtjax.answers.scores import Uncertainty
-from gtjax.batches import balanced, devices
+from gtjax.batches import balanced
 from gtjax.batches.pilot import MAX_REFITS
 from gtjax.declare.batch import Batch
 from gtjax.declare.design import CALL, REPLICATES, Design
@@ -21,6 +21,7 @@ from gtjax.panel.panel import Panel
 from gtjax.results.bootstrap import Bootstrap
 from gtjax.results.fit import Fit
 from gtjax.results.study import Study, require_study
+from gtjax.runtime import watched
 from gtjax_kernels import linalg
 
 Tables = Callable[[np.random.Generator], pd.DataFrame]
@@ -92,7 +93,7 @@ def _together(fit: Fit, kind: str, nsim: int, seed: int, chunk: int | None) -> n
     else:
         panel = fit.ratings()
         order, resampler, squares = array_order(panel), _Resampler(panel), []
-        for attempt in devices.watched(range(nsim), nsim, "resample"):
+        for attempt in watched(range(nsim), nsim, "resample"):
             scores = panel.values[resampler.rows(np.random.default_rng([seed, attempt]))[0]]
             # Every object has as many rows, so each drawn one takes the seats of the one it replaces.
             scores = scores[resampler.seats[order]]
@@ -110,7 +111,7 @@ def _in_turn(
     ):
         recipe = replace(recipe, estimator=fit.estimator)
     studies: list[tuple[np.ndarray, np.ndarray]] = []
-    for attempt in devices.watched(range(nsim), nsim, "refit"):
+    for attempt in watched(range(nsim), nsim, "refit"):
         with contextlib.suppress(*refit.REFUSALS):
             table = tables(np.random.default_rng([seed, attempt]))
             found: Study = refit.like(

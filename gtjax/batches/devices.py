@@ -1,9 +1,8 @@
 """Running a kernel over many rows: in chunks of bounded memory, on every device that JAX sees."""
 
-import contextlib
 import functools
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -12,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gtjax.errors import whole_number
-from gtjax.runtime import Progress
+from gtjax.runtime import watched
 
 T = TypeVar("T")
 
@@ -84,11 +83,3 @@ def run(
     finally:
         pool.shutdown(cancel_futures=True)
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *done)
-
-
-def watched(steps: Iterable[T], total: int, noun: str) -> Iterator[T]:
-    """The same steps, with a progress bar once they have taken a while."""
-    with contextlib.closing(Progress()) as bar:
-        for done, step in enumerate(steps, 1):
-            bar.show(f"{noun} {done:,} of {total:,}", done / total)
-            yield step

@@ -13,7 +13,7 @@ from gtjax.answers import refit, scores
 from gtjax.answers.protocol import Protocol
 from gtjax.answers.reliability import reliability
 from gtjax.answers.scores import Uncertainty, estimate_columns
-from gtjax.batches import balanced, devices
+from gtjax.batches import balanced
 from gtjax.batches.groups import Groups
 from gtjax.declare.control import Control, Recipe
 from gtjax.declare.design import REPLICATES, Design
@@ -24,6 +24,7 @@ from gtjax.errors import DesignError, plural, quote, require_choice
 from gtjax.panel.panel import build
 from gtjax.results.fit import Fit
 from gtjax.results.layout import Layout
+from gtjax.runtime import watched
 from gtjax.views import plots, table
 from gtjax.views.table import Result, Table
 from gtjax_kernels import linalg
@@ -149,7 +150,7 @@ def fit_many(
             frames.append(frame.join(labels, on="score"))
             finished[frame.index] = True
     left, refusals = np.flatnonzero(~finished), []
-    for group in devices.watched(left, len(left), "group"):
+    for group in watched(left, len(left), "group"):
         try:
             study = refit.on_scale(
                 groups.table(group), groups.outcomes, design, groups.families, recipe, scale

@@ -12,12 +12,13 @@ from gtjax.answers import refit, scores, simulate
 from gtjax.answers.generator import Generator
 from gtjax.answers.protocol import Protocol
 from gtjax.answers.scores import Score, Uncertainty
-from gtjax.batches import balanced, devices
+from gtjax.batches import balanced
 from gtjax.batches.pilot_tables import Pilot
 from gtjax.declare.control import Control
 from gtjax.declare.design import REPLICATES
 from gtjax.errors import DesignError, is_number, proportion, quote, require_choice, whole_number
 from gtjax.results.study import Study, require_study
+from gtjax.runtime import watched
 
 MAX_PILOTS = 1_000
 # Attempts in all: of those that are drawn on the device, and of those fitted in turn.
@@ -131,10 +132,7 @@ def pilot(
     attempts = []
     for design in designs:
         if design.sampler is None:
-            rows = [
-                refitted(design, attempt)
-                for attempt in devices.watched(range(nsim), nsim, "attempt")
-            ]
+            rows = [refitted(design, attempt) for attempt in watched(range(nsim), nsim, "attempt")]
             attempts.append(
                 pd.DataFrame(rows, columns=["accepted", "estimate", "lower", "upper", "reason"])
             )

@@ -95,7 +95,7 @@ class Pilot(Result):
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each pilot. Each `_se` is a Monte Carlo error; widths are of the intervals that exist."""
+        """A row for each pilot. Each `_se` is a Monte Carlo error."""
         return self._frame.copy()
 
     @property
@@ -114,7 +114,7 @@ class Pilot(Result):
         return self._ratings(int(row["pilot"]), int(row["attempt"]))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the width of the interval against the size of the pilot, with the middle 80% of attempts."""
+        """Draw the interval's width against the pilot's size, with the middle 80% of attempts."""
         widths = self._replicates.groupby("pilot")["width"]
         frame = self._frame.assign(
             mean_width_lower=widths.quantile(0.1),
@@ -154,25 +154,19 @@ class Pilot(Result):
             f"The final panel is {final}, whose true {self.coefficient} is {frame['truth'].iloc[0]:.3f}"
         )
         error = frame[["success_rate_se", "coverage_se"]].max(axis=None)
-        notes = [
-            f"{plural(frame['attempts'].iloc[0], 'attempt')} each; the rates' Monte Carlo error is up to {error:.1%}."
-        ]
-        if target:
-            met, goal = (
-                frame["smallest"].any(),
-                f"a width of {target:g} in {self.assurance:.0%} of attempts",
-            )
-            best = (
-                frame[frame["smallest"]].iloc[0]
-                if met
-                else frame.sort_values(
-                    ["success_rate", "mean_width"], ascending=[False, True]
-                ).iloc[0]
-            )
-            lead = (
-                f"The smallest pilot that reaches {goal}"
-                if met
-                else f"No pilot here reaches {goal}. The nearest"
-            )
-            notes.append(f"{lead}: {self._phrase(best, counts)}.")
-        return [Table(title, columns, [*notes, *self.protocol.layout.notes])]
+        attempts = plural(frame["attempts"].iloc[0], "attempt")
+        note = f"{attempts} each; the rates' Monte Carlo error is up to {error:.1%}."
+        return [Table(title, columns, [note, *self.protocol.layout.notes, *self.findings()])]
+
+    def findings(self) -> list[str]:
+        """The smallest pilot that meets any target, or else the nearest."""
+        if self.width_target is None:
+            return []
+        frame = self._frame.sort_values(["success_rate", "mean_width"], ascending=[False, True])
+        goal = f"a width of {self.width_target:g} in {self.assurance:.0%} of attempts"
+        if frame["smallest"].any():
+            lead, frame = f"The smallest pilot that reaches {goal}", frame[frame["smallest"]]
+        else:
+            lead = f"No pilot here reaches {goal}. The nearest"
+        counts = [name for name in frame.filter(regex="^n_") if frame[name].max() > 1]
+        return [f"{lead}: {self._phrase(frame.iloc[0], counts)}."]

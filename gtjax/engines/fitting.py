@@ -66,7 +66,8 @@ def fit_panel(panel: Panel, recipe: Recipe) -> Fit:
     problem = Problem.of(panel, recipe)
     engine, keep = engine_for(problem), recipe.control.keep_data
     estimator, found = engine.estimator, engine.run()
-    remarks = functools.partial(traps.notes, panel)
+    counted, named = gaps.notes(panel)
+    remarks = functools.partial(_named_notes, panel, named)
     return Fit(
         outcomes=panel.outcomes,
         families=panel.families,
@@ -80,13 +81,17 @@ def fit_panel(panel: Panel, recipe: Recipe) -> Fit:
         nobs=len(panel.values),
         n_parameters=problem.constraints.free_parameters + (estimator != "reml") * len(found.coef),
         diagnostics=found.diagnostics,
-        _notes=(*gaps.notes(panel), *panel.notes, *found.notes),
-        _traps=remarks if keep else remarks(),
+        general_notes=(*counted, *panel.notes, *found.notes),
+        _named_notes=remarks if keep else remarks(),
         singular=found.singular,
         raw=found.raw,
         _call_correlations=neighbours.correlations(panel),
         panel=panel if keep else None,
     )
+
+
+def _named_notes(panel: Panel, missing: list[str]) -> tuple[str, ...]:
+    return (*missing, *traps.notes(panel))
 
 
 def engine_for(problem: Problem) -> Engine:

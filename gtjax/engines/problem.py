@@ -37,11 +37,8 @@ class Problem:
     def of(cls, panel: Panel, recipe: Recipe) -> "Problem":
         """Every check of a fit that needs neither an estimate nor an elimination plan."""
         estimator, control = recipe.estimator_for(panel.has_labels), recipe.control
-        if not cls.by_strata(panel) and len(panel.terms) > MAX_BLOCK_SOURCES:
-            raise DesignError(
-                f"This design has {len(panel.terms):,} sources; for labels or an incomplete panel the "
-                f"limit is {MAX_BLOCK_SOURCES}. Lower item_interactions, or list sources with random=."
-            )
+        if not cls.by_strata(panel):
+            require_block_sources(panel, "labels or an incomplete panel")
         identifiability.require_identified(panel)
         layout, dimensions = Layout.of(panel), latent.all_dimensions(panel.outcomes, panel.families)
         _require_size(len(layout.terms), len(dimensions), control)
@@ -85,6 +82,15 @@ class Engine(NamedTuple):
     estimator: str
     bytes: float
     run: Callable[[], Estimate]
+
+
+def require_block_sources(panel: Panel, purpose: str) -> None:
+    """Refuse more sources than an elimination can be planned for."""
+    if len(panel.terms) > MAX_BLOCK_SOURCES:
+        raise DesignError(
+            f"This design has {len(panel.terms):,} sources; for {purpose} the limit is "
+            f"{MAX_BLOCK_SOURCES}. Lower item_interactions, or list sources with random=."
+        )
 
 
 def _require_size(sources: int, dimension: int, control: Control) -> None:

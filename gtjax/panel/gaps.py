@@ -27,12 +27,12 @@ def possible_cells(design: Design, grouping: Grouping, by: str | None = None) ->
     return np.einsum(*operands, [design.columns.index(by)] if by else [], optimize=True)
 
 
-def notes(panel: Panel) -> list[str]:
-    """What is missing, and any level of a facet that holds an outsized share of it."""
+def notes(panel: Panel) -> tuple[list[str], list[str]]:
+    """How much is missing; then the sentences that name who lacks all or most of it."""
     design, ids, outcomes = panel.design, panel.ids, len(panel.outcomes)
     named = np.all([coded.codes >= 0 for coded in ids.values()], axis=0)
     if panel.is_complete and named.sum() == len(panel.rows):
-        return []
+        return [], []
     blanks = np.full(len(named), float(outcomes))
     blanks[panel.rows] = np.isnan(panel.values).sum(axis=1)
     blanks, table = blanks[named], panel.grouping
@@ -50,9 +50,8 @@ def notes(panel: Panel) -> list[str]:
         found.append(
             f"{plural(short, 'cell')} hold{'s' * int(short == 1)} fewer than {rows_per_cell.max()} rows"
         )
-    sentences = (
-        [f"{'; '.join(found)}. Every rating present is used, and none is imputed."] if found else []
-    )
+    summary = f"{'; '.join(found)}. Every rating present is used, and none is imputed."
+    sentences, failures = [], blanks.any()
 
     for column in design.columns:
         codes, labels = ids[column].codes[named], ids[column].labels
@@ -72,10 +71,15 @@ def notes(panel: Panel) -> list[str]:
             absent = np.zeros(len(labels))
             absent[rows > 0] = empty * outcomes * len(blanks) / cells
             lost, due = lost + absent, due + absent
+        if failures and (failed := np.flatnonzero(lost)).size and column not in design.nested:
+            failed = failed[np.argsort(-lost[failed], kind="stable")]
+            cases = ", ".join(f"{quote(labels[k])} {lost[k]:,.0f}" for k in failed[:8])
+            more = f" and {len(failed) - 8:,} more" * (len(failed) > 8)
+            sentences.append(f"Missing by {column}: {cases}{more}.")
         worst = int(np.argmax(lost / np.maximum(due, 1)))
         rate, others = (
             lost[worst] / due[worst],
-            (lost.sum() - lost[worst]) / (due.sum() - due[worst]),
+            (lost.sum() - lost[worst]) / max(due.sum() - due[worst], 1),
         )
         by_chance = due[worst] * lost.sum() / due.sum()
         if rate > 2 * others and lost[worst] > by_chance + 3 * math.sqrt(by_chance):
@@ -83,7 +87,7 @@ def notes(panel: Panel) -> list[str]:
                 f"{column} {quote(labels[worst])} holds {lost[worst] / lost.sum():.0%} of what is "
                 "missing. If it fails on particular items, the estimates describe only the rest."
             )
-    return sentences
+    return [summary] * bool(found), sentences
 
 
 def _share(part: float, whole: float) -> str:

@@ -12,6 +12,10 @@ from gtjax.tables import cells
 DescribeRow = Callable[[int], str]
 
 
+class NoVariationError(DataError):
+    """Every rating of an outcome is the same."""
+
+
 def tally(column: pd.Series, wrong: np.ndarray, describe: DescribeRow) -> str:
     """The offending values with their counts, and the first row that holds one."""
     counts = column[wrong].astype(object).value_counts(sort=True)
@@ -61,7 +65,7 @@ def require_variation(name: str, values: np.ndarray, column: pd.Series) -> None:
     if not rated.any():
         raise DataError(f"{quote(name)} holds no ratings. Check that it is the right column.")
     if np.nanmin(values) == np.nanmax(values):
-        raise DataError(
+        raise NoVariationError(
             f"Every rating in {quote(name)} is {quote(column.iloc[int(np.argmax(rated))])} "
             f"({plural(rated.sum(), 'row')}). Agreement is 100%, but reliability is undefined: the "
             "items do not vary. Rate items that differ, or leave this outcome out."

@@ -16,11 +16,12 @@ from gtjax.declare.family import Family, FamilyLike, by_outcome
 from gtjax.declare.formula import Term
 from gtjax.declare.names import Names, as_names
 from gtjax.errors import DataError, DesignError, listing, plural
-from gtjax.panel import calls, labels
+from gtjax.panel import calls
 from gtjax.panel import outcomes as outcome_columns
 from gtjax.panel.calls import BATCH, Calls
 from gtjax.panel.grouping import Codes, Grouping
 from gtjax.panel.ids import Ids, describe, require_named
+from gtjax.panel.labels import label_codes
 from gtjax.tables import frames
 
 MAX_ROWS = 100_000_000
@@ -107,6 +108,10 @@ class Panel:
         """A panel row's labels, as in "item 7, judge 'gpt'"."""
         return describe(self.ids, self.rows[row], columns)
 
+    def labels(self, column: str, rows: Codes) -> pd.Index:
+        """Some panel rows' labels in one column."""
+        return self.ids[column].labels[self.ids[column].codes[self.rows[rows]]]
+
     def scored(self, outcome: int) -> np.ndarray:
         """An outcome's observed scores; for unordered labels, their positions."""
         column, scores = self.values[:, outcome], self.families[outcome].scores
@@ -180,7 +185,9 @@ def is_array(data: Any) -> bool:
 def build(data: Any, outcomes: Names | None, design: Design, family: FamilyLike) -> Panel:
     """Check a long table or an array against a design."""
     names, columns = columns_of(data, outcomes, design)
-    return checked(coded(names, columns, design, by_outcome(family, names)), columns)
+    panel = coded(names, columns, design, by_outcome(family, names))
+    require_room(panel)
+    return with_calls(panel, columns)
 
 
 def coded(
@@ -199,7 +206,7 @@ def coded(
     values = np.empty((len(columns[names[0]]), len(names)))
     for index, (name, own) in enumerate(zip(names, declared, strict=True)):
         if own.is_discrete:
-            values[:, index], families[index], remarks = labels.label_codes(
+            values[:, index], families[index], remarks = label_codes(
                 name, columns[name], own, locate
             )
             notes += remarks
@@ -218,11 +225,9 @@ def coded(
     )
 
 
-def checked(panel: Panel, columns: Mapping[str, pd.Series]) -> Panel:
-    """Refuse cells that hold too many rows, and add any calls."""
+def with_calls(panel: Panel, columns: Mapping[str, pd.Series]) -> Panel:
+    """Check the design's `Batch` against the table, and add its calls."""
     design, grouping = panel.design, panel.grouping
-    if panel.replicates > design.replicates:
-        raise _too_many_rows(panel)
     if design.batch is None:
         return panel
     rated, rows = np.zeros(len(columns[panel.outcomes[0]]), bool), grouping.rows
@@ -238,11 +243,14 @@ def checked(panel: Panel, columns: Mapping[str, pd.Series]) -> Panel:
     return replace(panel, grouping=grouping, calls=found)
 
 
-def _too_many_rows(panel: Panel) -> DataError:
+def require_room(panel: Panel) -> None:
+    """Refuse cells that hold more rows than the design declares."""
+    if panel.replicates <= panel.design.replicates:
+        return
     design, cells = panel.design, panel.grouping.groups(panel.design.columns)[0]
     rows_per_cell = np.bincount(cells)
     rows = np.flatnonzero(cells == cells[np.argmax(rows_per_cell[cells])])
-    return DataError(
+    raise DataError(
         f"{panel.describe(rows[0], design.columns)} has {len(rows):,} ratings (rows "
         f"{listing(panel.rows[rows] + 1, most=4)}), but the design allows {design.replicates} in a "
         f"cell; {(rows_per_cell > design.replicates).sum():,} of {len(rows_per_cell):,} cells hold "

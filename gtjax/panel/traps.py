@@ -46,7 +46,7 @@ def unvarying(values: np.ndarray, group: np.ndarray, groups: int) -> np.ndarray:
 
 def _labels(panel: Panel, column: str, levels: np.ndarray) -> list[object]:
     rows = first_rows(*panel.grouping.groups([column]))[levels]
-    return list(panel.ids[column].labels[panel.ids[column].codes[panel.rows[rows]]])
+    return list(panel.labels(column, rows))
 
 
 def _copied_repeats(panel: Panel) -> Iterator[str]:

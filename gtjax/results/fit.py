@@ -3,9 +3,9 @@
 import importlib
 import math
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -56,8 +56,8 @@ class Fit(Study):
     nobs: int
     n_parameters: int
     diagnostics: Diagnostics
-    _notes: tuple[str, ...]
-    _traps: Callable[[], tuple[str, ...]] | tuple[str, ...]
+    general_notes: tuple[str, ...]
+    _named_notes: Callable[[], tuple[str, ...]] | tuple[str, ...]
     singular: np.ndarray
     raw: np.ndarray | None
     _call_correlations: pd.DataFrame | None
@@ -66,9 +66,22 @@ class Fit(Study):
     @property
     def notes(self) -> tuple[str, ...]:
         """What the printout says about the data and the model."""
-        if callable(self._traps):
-            vars(self)["_traps"] = self._traps()
-        return (*self._notes, *vars(self)["_traps"])
+        return (*self.general_notes, *self.named_notes)
+
+    @property
+    def named_notes(self) -> tuple[str, ...]:
+        """The notes that may name items or raters. Looking for traps waits until they are read."""
+        if callable(self._named_notes):
+            vars(self)["_named_notes"] = self._named_notes()
+        return vars(self)["_named_notes"]
+
+    def anonymous(self) -> Self:
+        """The same fit, printing no label of an item or a rater."""
+        frame = self._call_correlations
+        if frame is not None:
+            numbers = pd.factorize(frame["level"])[0] + 1
+            frame = frame.assign(level=[f"level {n}" if n else None for n in numbers])
+        return replace(self, _named_notes=(), _call_correlations=frame)
 
     @property
     def call_correlations(self) -> pd.DataFrame:
@@ -112,11 +125,12 @@ class Fit(Study):
         """
         return _later("answers.effects").probabilities(self)
 
-    def effects(self, source: str) -> Any:
-        """A source's predicted effects, with their standard errors.
+    def effects(self, source: str) -> pd.DataFrame:
+        """Each level's predicted effect (`estimate`), its `se`, and its `universe_score`.
 
-        For the object it adds how unstable each one's ratings are. For a facet it adds G with each
-        level left out.
+        For labels these are latent. The object's rows add `instability`: the SD of its scores, or the
+        share of its labels that differ from its commonest. A facet of up to 200 levels adds
+        `G_without` and `G_change`, from refitting without each level.
         """
         return _later("answers.effects").effects(self, source)
 
@@ -154,7 +168,7 @@ class Fit(Study):
         return columns
 
     def _tables(self) -> list[Table]:
-        found, frame = self.summary(self.notes), self._call_correlations
+        found, frame = self._summary(), self._call_correlations
         if frame is None or not self.accepted:
             return [found]
         columns = {
@@ -170,8 +184,7 @@ class Fit(Study):
             Table("Correlation of residuals within a call", table.without_blanks(columns), [note]),
         ]
 
-    def summary(self, remarks: Sequence[str] = ()) -> Table:
-        """The table of components. Without `remarks` it holds no label of an item or a rater."""
+    def _summary(self) -> Table:
         design, counts = self.design, self.layout.counts
         sizes = [
             plural(counts[c], c)
@@ -188,7 +201,7 @@ class Fit(Study):
         )
         if not self.accepted:
             title = f"NOT ACCEPTED. {title}"
-        notes = [*self._boundary_notes(), *remarks]
+        notes = [*self._boundary_notes(), *self.notes]
         if links := dict.fromkeys(
             f.link
             for f, s in zip(self.families, self.decomposition.scales, strict=True)

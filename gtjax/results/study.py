@@ -148,11 +148,11 @@ class Study(Result):
         return Table(
             title,
             table.without_blanks(columns),
-            [self._meaning(), *self.layout.notes, *notes],
+            [*self.findings(), *self.layout.notes, *notes],
             max_rows=130,
         )
 
-    def _meaning(self) -> str:
+    def findings(self) -> list[str]:
         """The table in a sentence or two, for a reader who has not met variance components."""
         design, terms = self.design, self.layout.terms
         object_side, name = design.closure(design.objects), " x ".join(design.objects)
@@ -164,7 +164,7 @@ class Study(Result):
         noise = np.where(signal, 0.0, shares.mean(axis=0))
         largest = int(np.argmax(noise))
         if noise[largest] == 0:
-            return first
+            return [first]
         facets = [column for column in design.facets if column in terms[largest]]
         levels = facets[0] if len(facets) == 1 else f"{' x '.join(facets)} combination"
         if largest == len(terms) - 1:
@@ -178,10 +178,10 @@ class Study(Result):
         else:
             reading = f"one {levels} scores everything higher than another"
         average = " on average" if len(shares) > 1 else ""
-        return (
+        return [
             f"{first} The largest source of error is {self.sources[largest]} "
             f"({noise[largest]:.0%}{average}): {reading}."
-        )
+        ]
 
 
 def require_study(study: Any) -> None:

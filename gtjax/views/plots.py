@@ -137,3 +137,64 @@ def ranges(
     ax.set(ylim=(len(frame) - 0.4, -0.6), xlabel=literal(xlabel))
     ax.grid(axis="x", alpha=0.3)
     return ax
+
+
+def bars(counts: pd.Series, xlabel: str, ax: "Axes | None" = None) -> "Axes":
+    """A labelled bar for each count."""
+    ax = canvas(ax, 1.2 + 0.35 * len(counts))
+    drawn = ax.barh(range(len(counts)), counts.to_numpy(dtype=float))
+    ax.bar_label(drawn, [f"{count:,}" for count in counts], padding=3, fontsize="small")
+    ax.set_yticks(range(len(counts)), map(literal, counts.index))
+    ax.set(ylim=(len(counts) - 0.4, -0.6), xlabel=literal(xlabel))
+    ax.margins(x=0.15)
+    return ax
+
+
+def histogram(scores: np.ndarray, xlabel: str, ax: "Axes | None" = None) -> "Axes":
+    """The distribution of some scores."""
+    ax = canvas(ax)
+    ax.hist(scores[~np.isnan(scores)], bins=31)
+    ax.set(xlabel=literal(xlabel), ylabel="Ratings")
+    return ax
+
+
+def heatmap(shares: pd.DataFrame, title: str, ax: "Axes | None" = None) -> "Axes":
+    """A table of shares, with their values where there is room."""
+    ax, (rows, columns) = canvas(ax, 1.8 + 0.5 * len(shares)), shares.shape
+    image = ax.imshow(shares.to_numpy(dtype=float), cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    ax.figure.colorbar(image, ax=ax)
+    for (row, column), share in np.ndenumerate(shares) if columns <= 12 else ():
+        text = "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+        ax.text(column, row, text, ha="center", va="center", color="w" if share > 0.6 else "k")
+    ax.set_xticks(range(columns), map(literal, shares.columns), rotation=90 * (columns > 6))
+    ax.set_yticks(range(rows), map(literal, shares.index))
+    ax.set_title(literal(title))
+    return ax
+
+
+def frontier(
+    frame: pd.DataFrame, y: str, xlabel: str, best: str, target: float, ax: "Axes | None" = None
+) -> "Axes":
+    """Candidates by cost, with a line through the best buys and a star on the cheapest that is enough."""
+    ax, buys = canvas(ax), frame[frame["pareto"]].sort_values("total_cost")
+    for label, rows, marker in (
+        ("other candidates", frame[frame["feasible"] & ~frame["pareto"]], "."),
+        ("ruled out", frame[~frame["feasible"]], "x"),
+    ):
+        if len(rows):
+            style: dict[str, Any] = {"color": "0.6", "label": label, "rasterized": len(rows) > 500}
+            ax.plot(rows["total_cost"], rows[y], marker, **style)
+    ax.plot(buys["total_cost"], buys[y], marker="o", markersize=4, label="best buys")
+    ax.fill_between(buys["total_cost"], buys[f"{y}_lower"], buys[f"{y}_upper"], alpha=0.15, lw=0)
+    if best:
+        chosen = frame[frame["minimum_cost"]]
+        ax.plot(
+            chosen["total_cost"], chosen[y], "*", markersize=15, color="C1", label=literal(best)
+        )
+    ax.axhline(target, color="0.3", linestyle="--", linewidth=1, label=f"target {target:g}")
+    if frame["total_cost"].max() > 100 * frame["total_cost"].min() > 0:
+        ax.set_xscale("log")
+    ax.set(xlabel=literal(xlabel), ylabel=y)
+    ax.grid(alpha=0.3)
+    ax.legend(loc="lower right", fontsize="small")
+    return ax

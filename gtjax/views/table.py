@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 MAX_ROWS = 40
 _WIDTH = 100
@@ -22,6 +22,21 @@ class Table:
     notes: Sequence[str] = ()
     max_rows: int = MAX_ROWS
     total_rows: int = 0  # For a caller that formats only the rows that will be shown.
+
+    @classmethod
+    def of(cls, title: str, frame: Any) -> "Table":
+        """A data frame's first rows, with numbers to four significant digits."""
+
+        def cell(value: Any) -> str:
+            if isinstance(value, float):
+                return "" if math.isnan(value) else f"{value:.4g}"
+            return f"{value:,}" if type(value) is int else str(value)
+
+        columns = {
+            str(name).replace("_", " "): list(map(cell, column.tolist()))
+            for name, column in frame.head(MAX_ROWS).items()
+        }
+        return cls(title, without_blanks(columns), total_rows=len(frame))
 
     def text(self) -> str:
         """Aligned plain text."""
@@ -79,6 +94,14 @@ class Result:
 
     def _tables(self) -> list[Table]:
         raise NotImplementedError
+
+    def findings(self) -> list[str]:
+        """What it shows, in plain words, for a report."""
+        return []
+
+    def anonymous(self) -> Self:
+        """The same result, printing no label of an item or a rater."""
+        return self
 
     def __repr__(self) -> str:
         return "\n\n".join(table.text() for table in self._tables())
