@@ -3,6 +3,7 @@
 import ast
 import doctest
 import importlib
+import re
 import runpy
 from pathlib import Path
 
@@ -63,5 +64,14 @@ def test_docstring_examples_run_and_leave_jax_in_32_bits():
 @pytest.mark.parametrize("script", sorted(path.name for path in ROOT.glob("examples/*.py")))
 def test_examples_run(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
-    assert "Phi" in capsys.readouterr().out
+    try:
+        runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
+    finally:
+        jax.config.update("jax_enable_x64", False)
+    printed = capsys.readouterr().out
+    assert "Phi" in printed
+    if script == "train_a_scorer.py":
+        held_out = list(map(float, re.findall(r"G (\d\.\d+),", printed)))
+        assert held_out[-1] > max(held_out[:4]) + 0.1
+    if script == "influential_items.py":
+        assert "item 17" in printed.splitlines()[1]

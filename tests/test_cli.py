@@ -1,7 +1,9 @@
+import io
 import json
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 import gtjax as gt
@@ -61,3 +63,74 @@ def test_help_loads_nothing_slow():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--facets" in done.stdout
     assert "numpy" not in done.stderr
+
+
+def test_a_saved_fit_serves_every_command(ratings, tmp_path, capsys):
+    saved, page = str(tmp_path / "fit.json"), tmp_path / "report.html"
+    extras = ["--error", "mean", "--agreement", "--effects", "item"]
+    assert main(["fit", ratings, *OPTIONS, *extras, "--save", saved, "--report", str(page)]) == 0
+    assert "Krippendorff" in page.read_text()
+    for command, *own in (
+        ["dstudy", "--cut", "0"],
+        ["plan", "--cost", "0.01", "--study-items", "100", "--budget", "5"],
+        ["pilot", "--grid", "n_items=20,40", "--nsim", "20", "--width-target", "0.3"],
+    ):
+        capsys.readouterr()
+        assert main([command, saved, *own, "--json"]) == 0
+        from_fit = json.loads(capsys.readouterr().out)
+        assert main([command, ratings, *OPTIONS, *own, "--json"]) == 0
+        assert json.loads(capsys.readouterr().out) == from_fit
+    assert main(["check", saved]) == 0
+    assert main(["dstudy", saved, "--facets", "judge"]) == 2
+    assert "Leave out --facets" in capsys.readouterr().err
+
+
+def test_check_exits_2_where_fit_would(ratings, capsys):
+    assert main(["check", ratings, *OPTIONS, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["cells"][0] == {"status": "complete", "cells": 120}
+    assert (
+        main(["check", ratings, "--object", "item", "--facets", "judge", "--outcome", "score"]) == 2
+    )
+    assert "--replicates 2" in " ".join(capsys.readouterr().out.split())
+
+
+def test_no_file_is_overwritten_by_accident(ratings, tmp_path, capsys):
+    (tmp_path / "old.csv").write_text("old")
+    assert main(["fit", ratings, *OPTIONS, "--save", ratings, "--overwrite"]) == 2
+    assert main(["fit", ratings, *OPTIONS, "--csv", str(tmp_path / "old.csv")]) == 2
+    assert (tmp_path / "old.csv").read_text() == "old"
+    assert len(gt.read(ratings)) == 120
+
+
+def test_csv_holds_no_formula(tmp_path):
+    table = oracles.panel(item=20, judge=4).rename(columns={"judge": "@judge"})
+    table["@judge"] = table["@judge"].map(dict(enumerate(["=1+1", "+a", "-b", "c;=2"])))
+    table.to_parquet(tmp_path / "ratings.parquet")
+    options = [
+        "--object",
+        "item",
+        "--facets",
+        "@judge",
+        "--outcome",
+        "score",
+        "--effects",
+        "@judge",
+    ]
+    assert (
+        main(["fit", str(tmp_path / "ratings.parquet"), *options, "--csv", str(tmp_path / "o.csv")])
+        == 0
+    )
+    written = pd.read_csv(tmp_path / "o.csv")
+    assert sorted(written["'@judge"]) == ["'+a", "'-b", "'=1+1", "c;=2"]
+    assert written["estimate"].min() < 0
+
+
+def test_wide_files_are_stacked(tmp_path, capsys):
+    (tmp_path / "wide.csv").write_text("item,a_run1,b_run1\nq1,1,2\nq2,3,4\n")
+    assert main(["read", str(tmp_path / "wide.csv"), "--wide", "{judge}_run{run}"]) == 0
+    assert pd.read_csv(io.StringIO(capsys.readouterr().out))["judge"].tolist() == [
+        "a",
+        "b",
+        "a",
+        "b",
+    ]

@@ -8,7 +8,9 @@ import pytest
 
 import gtjax as gt
 import oracles
+from gtjax.declare.control import Recipe
 from gtjax.engines import blocks, chain, tiling
+from gtjax.engines.objective import Objective
 from gtjax.engines.problem import Problem
 from gtjax.panel.panel import build
 from oracles import row, variances
@@ -89,7 +91,7 @@ def test_blocks_and_strata_agree_on_a_complete_panel():
     )
     by_strata = gt.fit(table, names, design)
     panel = build(table, names, design, "gaussian")
-    by_blocks = blocks.estimate(Problem.of(panel, "reml", "unstructured", None, gt.Control()))
+    by_blocks = blocks.estimate(Objective(Problem.of(panel, Recipe())))
     assert by_blocks.deviance == pytest.approx(by_strata.deviance, abs=1e-7)
     np.testing.assert_allclose(
         by_blocks.decomposition.covariances, by_strata.decomposition.covariances, atol=1e-4

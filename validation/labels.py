@@ -22,7 +22,7 @@ BIAS, RMSE_RATIO, ACCEPTED, COVERAGE = 0.015, 1.15, 0.99, 0.92
 
 
 class Cell(NamedTuple):
-    """A scenario. Judge variance is a share of the rest; `prevalence` is that of any label but the first."""
+    """Judge variance is a share of the rest; `prevalence` is that of any label but the first."""
 
     family: str
     link: str

@@ -172,7 +172,8 @@ class Preflight(Result):
         first = Table(verdict, columns, (self.problem or "").splitlines())
         if self.panel is None:
             return [first]
-        title = f"{plural(len(self.panel.values), 'rated row')}; a cell is one {' x '.join(self.design.columns)}"
+        title = f"{plural(len(self.panel.values), 'rated row')} in cells of "
+        title += " x ".join(self.design.columns)
         examples, unvarying = self.examples.iloc[:, :-1], self.variation.drop(columns="examples")
         profile = self.outcomes if self._named else self.outcomes.drop(columns=["min", "max"])
         labels = self.categories.iloc[:, :4].drop_duplicates(["outcome", "label"])

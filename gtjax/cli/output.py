@@ -1,32 +1,103 @@
-"""Results as text, JSON and figure files."""
+"""Results as text, JSON, CSV and files."""
 
+import csv
 import json
 import math
+import re
 import sys
 import textwrap
 from argparse import Namespace
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+import gtjax
 from gtjax.errors import DesignError, quote
 from gtjax.results.diagnostics import Diagnostics
 from gtjax.results.fit import Fit
+from gtjax.sharing import files
+from gtjax.views.table import Result, Table
+
+_FILES = ("save", "report", "csv", "plot")
+_FORMULA = r"^(?=\s*[=+\-@]|[\t\r])"
 
 
-def show(options: Namespace, results: Mapping[str, Any], figure: Any = None, **style: Any) -> None:
-    """Print the results, and save the figure if one was asked for."""
-    if options.plot and figure is not None:
-        _save_figure(figure, options.plot, style)
+def require_free(options: Namespace) -> None:
+    """Before any work, refuse to write over the input, another output, or unless told to any file."""
+    paths = [Path(path) for name in _FILES if (path := getattr(options, name, None))]
+    taken = {Path(options.file).resolve()} if "file" in options else set()
+    for path in paths:
+        if path.resolve() in taken:
+            raise DesignError(f"{str(path)!r} is named twice. Give each file a name of its own.")
+        taken.add(path.resolve())
+        if not options.overwrite:
+            files.require_absent(path)
+
+
+def show(
+    options: Namespace,
+    results: Mapping[str, Any],
+    fit: Fit | None = None,
+    figure: Any = None,
+    **style: Any,
+) -> None:
+    """Print the results, then write the files that were asked for."""
     if options.json:
         document: dict[str, Any] = {}
         for name, result in results.items():
             document |= _fields(name, result)
-        print(json.dumps(_plain(document), indent=2, allow_nan=False))
+        print(json.dumps(_plain(document), indent=2, allow_nan=False, default=str))
     else:
-        texts = (textwrap.fill(r, 100) if isinstance(r, str) else repr(r) for r in results.values())
-        print("\n\n\n".join(texts))
+        print("\n\n\n".join(map(_text, results.values())))
+    for name in _FILES:
+        if not (path := getattr(options, name, None)):
+            continue
+        if name == "csv":
+            files.write(path, as_csv(_frame([*results.values()][-1])))
+        elif name == "plot" and figure is not None:
+            _save_figure(figure, path, style)
+        elif name == "save" and fit is not None:
+            fit.save(path)
+        elif name == "report" and fit is not None:
+            answers = (r for r in results.values() if isinstance(r, Result) and r is not fit)
+            gtjax.report(fit, *answers).save(path, options.overwrite)
+        else:
+            continue
+        print(f"Saved {path}", file=sys.stderr)
+
+
+def as_csv(frame: pd.DataFrame) -> str:
+    """Text that a spreadsheet would take for a formula gets an apostrophe. Numbers do not."""
+
+    def guarded(cells: pd.Series) -> pd.Series:
+        if pd.api.types.is_numeric_dtype(cells):
+            return cells
+        text = cells.astype(object).where(cells.notna(), "").astype(str)
+        number = text.str.fullmatch(r"-\d+\.?\d*")
+        return text.where(number, text.str.replace(re.compile(_FORMULA), "'", regex=True))
+
+    columns = [guarded(column) for _, column in frame.items()]
+    header = list(guarded(pd.Series(frame.columns, dtype=object)))
+    # Quoting keeps a label with a semicolon in one cell, whatever the spreadsheet's separator.
+    return pd.concat(columns, axis=1).to_csv(
+        index=False, header=header, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
+    )
+
+
+def _text(result: Any) -> str:
+    if isinstance(result, pd.DataFrame):
+        title = "Predicted effects"
+        if "instability" in result:
+            title += ", the least stable first"
+            result = result.sort_values("instability", ascending=False, kind="stable")
+        return Table.of(title, result).text()
+    return textwrap.fill(result, 100) if isinstance(result, str) else repr(result)
+
+
+def _frame(result: Any) -> Any:
+    return result if isinstance(result, pd.DataFrame | str) else result.to_frame()
 
 
 def _fields(name: str, result: Any) -> dict[str, Any]:
@@ -36,7 +107,23 @@ def _fields(name: str, result: Any) -> dict[str, Any]:
         return _fields("diagnostics", result.diagnostics) | summary
     if isinstance(result, Diagnostics):
         return {"accepted": result.accepted, name: result.to_frame()}
-    return {name: result if isinstance(result, str) else result.to_frame()}
+    fields = {name: _frame(result)}
+    if name == "plan":
+        fields |= {"sentence": result.sentence, "record": dict(result.record)}
+    if name == "checks":
+        parts = ("feasible", "engine", "estimator", "memory")
+        audit = (
+            "cells",
+            "examples",
+            "sources",
+            "outcomes",
+            "categories",
+            "variation",
+            "calls",
+            "notes",
+        )
+        fields |= {part: getattr(result, part) for part in parts + audit * bool(result.panel)}
+    return fields
 
 
 def _plain(value: Any) -> Any:
@@ -59,4 +146,3 @@ def _save_figure(result: Any, path: str, style: Mapping[str, Any]) -> None:
         figure.savefig(path, dpi=150)
     except (OSError, ValueError) as error:
         raise DesignError(f"Cannot save the figure as {quote(path)}: {error}") from None
-    print(f"Saved {path}", file=sys.stderr)
