@@ -60,9 +60,11 @@ def test_labels_have_a_call_source_under_both_estimators():
     fit = gt.fit(table, "score", design(id="call"), family="binary", estimator="laplace")
     dense = oracles.laplace_deviance(table, fit, named_as_columns(fit))
     assert fit.deviance == pytest.approx(dense, abs=1e-5)
-    table = called(items=3000, size=10).eval("score = score > 0")
-    found = oracles.variances(gt.fit(table, "score", design(10), family="binary"))
-    np.testing.assert_allclose(found[["item", "Call"]], np.array([1.0, 0.5]) / 0.6, rtol=0.15)
+    tables = (called(seed, items=3000, size=10).eval("score = score > 0") for seed in range(10))
+    found = (
+        sum(oracles.variances(gt.fit(t, "score", design(10), family="binary")) for t in tables) / 10
+    )
+    np.testing.assert_allclose(found[["item", "Call"]], np.array([1.0, 0.5]) / 0.6, rtol=0.1)
 
 
 def test_one_call_for_each_judge_is_said_to_be_the_judge():

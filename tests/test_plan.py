@@ -44,11 +44,17 @@ def test_choices_match_brute_force(fit, coefficient, cut, screening):
             rows.append((judges * prompts + 2 * judges + 2 * prompts, value, judges < 6))
     allowed = [(price, value) for price, value, ok in rows if ok]
     least = min((price for price, value in allowed if value >= 0.7), default=None)
+
+    def dominated(price, value):
+        return any(p <= price and v >= value and (p, v) != (price, value) for p, v in allowed)
+
     expected = [
-        [price, ok, value >= 0.7, ok and value >= 0.7 and price == least]
-        + [
-            ok
-            and not any(p <= price and v >= value and (p, v) != (price, value) for p, v in allowed)
+        [
+            price,
+            ok,
+            value >= 0.7,
+            ok and value >= 0.7 and price == least,
+            ok and not dominated(price, value),
         ]
         for price, value, ok in rows
     ]

@@ -112,7 +112,7 @@ def test_wrong_nesting_is_named_either_way():
     table = oracles.panel(0, {"item": 1, "rater": 2, "Residual": 0.5}, item=20, task=4, rater=4)
     nested = gt.Design("item", ["task", "rater"], nested={"rater": "task"})
     assert "'rater' is declared nested in 'task', but the same labels recur" in notes(table, nested)
-    with pytest.raises(gt.DesignError, match='nested={"rater": "task"}'):
+    with pytest.raises(gt.DesignError, match=r'nested=\{"rater": "task"\}'):
         gt.fit(
             table.eval("rater = 4 * task + rater"), "score", gt.Design("item", ["task", "rater"])
         )

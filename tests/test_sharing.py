@@ -136,7 +136,7 @@ def test_a_report_holds_no_label_markup_or_remote_asset(page):
     text = re.sub(r'base64,[^"]*"', "", page.html)
     assert len(figures) == 6
     assert not re.search("secret|<script", text + drawings)
-    assert "http" not in text
+    assert "//" not in text
     assert re.findall("<h2>(.*?)</h2>", text) == [
         "Findings",
         "Figures",

@@ -43,7 +43,7 @@ def test_a_sparse_crowd_matches_exact_integration(shared):
 def test_the_default_is_unbiased_and_covers(family, cuts, truth):
     noise = stats.logistic if family.link == "logit" else stats.norm
     item, rows = noise.var() * truth / (1 - truth), []
-    for seed in range(50):
+    for seed in range(200):
         random = np.random.default_rng(seed)
         latent = random.normal(0, np.sqrt(item), (400, 1)) + random.normal(0, 0.4, 3)
         labels = np.digitize(latent + noise.rvs(size=(400, 3), random_state=random), cuts)
@@ -51,7 +51,9 @@ def test_the_default_is_unbiased_and_covers(family, cuts, truth):
         rows.append(one_rating(gt.fit(labels, "y", DESIGN, family=family)).loc["latent"])
     found = pd.DataFrame(rows)
     assert found["G"].mean() == pytest.approx(truth, abs=0.015)
-    assert found.eval(f"G_lower <= {truth} <= G_upper").mean() >= 0.88
+    assert (
+        found.eval(f"G_lower <= {truth} <= G_upper").mean() >= 0.92 - 2 * (0.92 * 0.08 / 200) ** 0.5
+    )
 
 
 def test_laplace_reports_its_own_bias():
@@ -79,7 +81,7 @@ def test_classes_with_few_ratings_give_only_the_observed_scale():
         gt.reliability(fit, scale="latent")
 
 
-def two_panels(name, judges, items=400_000):
+def two_panels(name, judges, items=1_200_000):
     """Each item's labels from two panels of new judges."""
     random, size = np.random.default_rng(judges), 3 if name == "categorical" else 1
     latent = random.normal(0, np.sqrt(2.0), (items, 1, 1, size))
@@ -145,5 +147,6 @@ def test_predicted_votes_match_disjoint_sets_of_real_judges(shared):
         )
         votes = [table[:, own].reshape(len(table), 2, -1).mean(axis=2) > 0.5 for own in splits]
         seen = np.mean([own[:, 0] == own[:, 1] for own in votes])
-        assert row.consistency == pytest.approx(seen, abs=0.015)
+        # One judge is matched by construction. Larger panels assume normal items, which these are not.
+        assert row.consistency == pytest.approx(seen, abs=0.005 if row.n_judge == 1 else 0.02)
         assert row.consistency_lower < row.consistency < row.consistency_upper

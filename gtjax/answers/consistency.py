@@ -10,7 +10,6 @@ import pandas as pd
 
 from gtjax.answers import coefficient_tables as tables
 from gtjax.answers import scores, votes
-from gtjax.answers.generator import Generator
 from gtjax.answers.protocol import Protocol
 from gtjax.answers.scores import Interval, Score, Uncertainty, estimate_columns
 from gtjax.declare.names import Names
@@ -193,13 +192,8 @@ def _simulated(
             f"grid {MAX_TOTAL_VOTES:,} in all; this has {sizes.max():,.0f} and "
             f"{sizes.sum():,.0f}. Use fewer counts."
         )
-    generator = Generator.of(study)
-    return np.array(
-        [
-            votes.agreement(generator, members[0], study.families, protocol, row, cut)
-            for row in range(protocol.rows)
-        ]
-    )
+    voter = votes.Voter.of(study, int(members[0]))
+    return np.array([votes.agreement(voter, protocol, row, cut) for row in range(protocol.rows)])
 
 
 def _with_distance(

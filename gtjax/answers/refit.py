@@ -40,7 +40,7 @@ def on_scale(
         found.require_accepted()
         return found
     layout = Problem.of(panel, recipe).layout
-    decomposition, means = labels.observed_scale(Observed(Pairing(panel, recipe.control)))
+    decomposition, means, _ = labels.observed_scale(Observed(Pairing(panel, recipe.control)))
     return Study(panel.outcomes, panel.families, layout, decomposition, means, None, recipe)
 
 

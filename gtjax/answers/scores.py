@@ -68,10 +68,10 @@ class Uncertainty:
             for values in by_row
         )
         answer = kernel(*padded, *measure, *more, level=self.level, optimise=rows > 500)
-        estimate, se, lower, upper = (field[:rows] for field in answer)
+        answer = Answer(*(field[:rows] for field in answer))
         if self.interval is None or np.isnan(measure.vcov[0, 0]):
-            lower = upper = np.full_like(estimate, np.nan)
-        return Answer(estimate, se, lower, upper)
+            return answer._replace(lower=answer.lower * np.nan, upper=answer.upper * np.nan)
+        return answer
 
 
 @dataclass(frozen=True, eq=False)

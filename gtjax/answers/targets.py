@@ -49,7 +49,7 @@ class Objects:
         layout = protocol.layout
         columns = [column for column in layout.design.columns if column in protocol.objects]
         if isinstance(study, Fit) and (panel := study.panel) is not None:
-            members = np.flatnonzero(score.weights)
+            members = np.flatnonzero(score.weights).tolist()
             rows = np.flatnonzero(~np.isnan(panel.values[:, members]).any(axis=1))
             grouping, means = layout.grouping or panel.grouping, None
             owner, count = grouping.groups(columns)

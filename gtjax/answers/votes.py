@@ -1,6 +1,9 @@
 """How often two independent panels reach the same decision on an object's labels."""
 
 import math
+import statistics
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +12,9 @@ from gtjax.answers.protocol import Protocol
 from gtjax.declare import latent
 from gtjax.declare.design import REPLICATES, ancestry
 from gtjax.declare.family import Family
+from gtjax.results import implied
 from gtjax.results.draws import normal_points
+from gtjax.results.study import Study
 from gtjax_kernels import linalg
 
 # Batches are added until the standard error is a quarter of the promised error of 0.002.
@@ -18,21 +23,43 @@ _FEWEST_BATCHES = 16
 _OBJECTS, _PANELS = 1024, 8
 
 
-def agreement(
-    generator: Generator,
-    outcome: int,
-    families: tuple[Family, ...],
-    protocol: Protocol,
-    row: int,
-    cut: float | None,
-) -> float:
+class Voter(NamedTuple):
+    """One outcome's latent model."""
+
+    family: Family
+    covariances: np.ndarray
+    coef: np.ndarray
+
+    @classmethod
+    def of(cls, study: Study, outcome: int) -> "Voter":
+        """For ordered labels in a fit, the probit model with their frequencies and observed components.
+
+        Real items are not quite normal, and the fitted latent model then misses even how often two
+        ratings agree. Matching that first also predicts larger panels better.
+        """
+        family, observed = study.families[outcome], study.observed
+        if (shares := (observed.shares or {}).get(study.outcomes[outcome])) is None:
+            span, generator = latent.spans(study.families)[outcome], Generator.of(study)
+            return cls(
+                family, generator.covariances[:, span[:, None], span], generator.coef[outcome]
+            )
+        cuts = np.array(list(map(statistics.NormalDist().inv_cdf, np.cumsum(shares)[:-1])))
+        components = observed.decomposition.covariances[:, outcome, outcome]
+        steps = np.diff(np.array(family.scores, dtype=float))
+        variances = np.maximum(
+            implied.match_steps(cuts, steps, components, study.layout.terms), 0.0
+        )
+        coef = latent.thresholds(family, cuts * math.sqrt(variances.sum()))
+        return cls(replace(family, link="probit"), variances[:, None, None], coef)
+
+
+def agreement(voter: Voter, protocol: Protocol, row: int, cut: float | None) -> float:
     """Simulate several panels on each of many evenly spread objects, with fixed seeds.
 
     The decision is the plurality label, with ties broken at random, or the side of `cut` on which
     the mean score falls.
     """
-    span, family = latent.spans(families)[outcome], families[outcome]
-    covariances = generator.covariances[:, span[:, None], span]
+    (family, covariances, coef), size = voter, voter.covariances.shape[-1]
     sizes = {
         name: max(round(protocol.count(name)[row]), 1) for name in [*protocol.facets, REPLICATES]
     }
@@ -42,7 +69,7 @@ def agreement(
 
     def batch(seed: int) -> float:
         random = np.random.default_rng(seed)
-        effects = (normal_points(_OBJECTS, len(span), seed) @ universe).astype(np.float32)
+        effects = (normal_points(_OBJECTS, size, seed) @ universe).astype(np.float32)
         parts = [effects.reshape(_OBJECTS, 1, *(1 for _ in sizes), -1)]
         for term, facets, root in zip(protocol.layout.rating_terms, own_facets, roots, strict=True):
             if facets:
@@ -51,7 +78,7 @@ def agreement(
                     _OBJECTS,
                     _PANELS,
                     *(n if name in varies else 1 for name, n in sizes.items()),
-                    len(span),
+                    size,
                 )
                 drawn = random.standard_normal(shape, dtype=np.float32)
                 # Two panels from a finite universe have this share of a source in common.
@@ -60,11 +87,11 @@ def agreement(
                 ):
                     shared = random.standard_normal((_OBJECTS, 1, *shape[2:]), dtype=np.float32)
                     drawn = math.sqrt(max(1 - common, 0)) * drawn + math.sqrt(common) * shared
-                parts.append(drawn * root if len(span) == 1 else np.tensordot(drawn, root, axes=1))
+                parts.append(drawn * root if size == 1 else np.tensordot(drawn, root, axes=1))
         *others, noise = parts
         codes = label_codes(
             family,
-            generator.coef[outcome],
+            coef,
             sum(others[1:], others[0]),
             noise,
             covariances[-1, 0, 0],

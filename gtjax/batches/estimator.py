@@ -290,7 +290,8 @@ def _estimate(setup: _Setup, scores: Array, mask: Array | None) -> Estimated:
     g, phi = jnp.stack(both, axis=1).reshape(2, *scores.shape[len(setup.sizes) :])
     converged = usable & found.converged & jnp.all(jnp.isfinite(phi))
     results = Parameters(found.covariances, found.coef), g, phi, found.deviance
-    return Estimated(*jax.tree.map(lambda x: jnp.where(converged, x, jnp.nan), results), converged)
+    parameters, g, phi, value = jax.tree.map(lambda x: jnp.where(converged, x, jnp.nan), results)
+    return Estimated(parameters, g, phi, value, converged)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -149,7 +149,7 @@ def fit_many(
         for frame in _together(groups, recipe, forms, uncertainty, question, chunk):
             frames.append(frame.join(labels, on="score"))
             finished[frame.index] = True
-    left, refusals = np.flatnonzero(~finished), []
+    left, refusals = np.flatnonzero(~finished).tolist(), []
     for group in watched(left, len(left), "group"):
         try:
             study = refit.on_scale(
@@ -229,9 +229,9 @@ def _together(
                 (layout, plan, weights, allocation, members, mean_squares)
             )
     for entries in kinds.values():
-        layouts, strata, weighted, allocations, members, squares = zip(*entries, strict=True)
+        layouts, strata, weighted, allocations, owners, squares = zip(*entries, strict=True)
         batch = balanced.Batch.of(layouts[0], groups.outcomes, recipe, forms, uncertainty, chunk)
-        which = np.repeat(np.arange(len(entries)), list(map(len, members)))
+        which = np.repeat(np.arange(len(entries)), list(map(len, owners)))
         found = batch.fitted(
             np.concatenate(squares), which, list(map(batch.shape, strata, weighted))
         )
@@ -239,9 +239,7 @@ def _together(
         # Whatever is in doubt gets the checks and restarts of `gt.fit`.
         sound = np.flatnonzero(found.converged & ~found.no_residual)
         picks, score = np.repeat(sound, len(forms)), np.tile(np.arange(len(forms)), len(sound))
-        frame = (
-            pd.DataFrame(allocations).iloc[which[picks]].set_axis(np.concatenate(members)[picks])
-        )
+        frame = pd.DataFrame(allocations).iloc[which[picks]].set_axis(np.concatenate(owners)[picks])
         for index, name in enumerate(("G", "Phi")):
             frame = frame.assign(**estimate_columns(name, found.answer, (picks, score, index)))
         if uncertainty.interval is None:

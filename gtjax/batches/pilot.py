@@ -180,7 +180,7 @@ def pilot(
 
 
 def _truth(score: Score, target: Protocol) -> np.ndarray:
-    return score.coefficients(target.weights, Uncertainty(None)).estimate[0]
+    return np.asarray(score.coefficients(target.weights, Uncertainty(None)).estimate[0])
 
 
 def _designs(study: Study, grid: Any, generator: Generator, seed: int, nsim: int) -> list[_Design]:

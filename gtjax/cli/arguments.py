@@ -111,7 +111,7 @@ def question(options: Namespace) -> dict[str, Any]:
         "object": options.measure,
         "within": options.within,
         "weights": _single_numbers(options.weights),
-        "scale": options.scale,
+        **given(options, "scale"),
         "level": options.level,
         "interval": None if options.interval == "none" else options.interval,
     }
@@ -139,7 +139,7 @@ def _single_numbers(assignments: Assignments) -> dict[str, float] | None:
     return {name: _number(",".join(values), name) for name, values in merged.items()} or None
 
 
-def counts_of(assignments: Assignments) -> dict[str, Sequence[float]]:
+def counts_of(assignments: Assignments) -> dict[str, Any]:
     """Lists of counts, or one range such as 1-10."""
     counts: dict[str, Sequence[float]] = {}
     for name, values in _merged(assignments).items():

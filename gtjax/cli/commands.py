@@ -51,7 +51,8 @@ def _check(options: Namespace) -> None:
 
 def _fit(options: Namespace) -> None:
     fit, study = _accepted_fit(options)
-    question = _question(options, fit) | {"counts": arguments.counts_of(options.counts) or None}
+    question = _question(options, fit)
+    question["counts"] = arguments.counts_of(options.counts) or None
     results: dict[str, Any] = {"fit": fit, "reliability": gt.reliability(fit, **question)}
     if options.agreement:
         fit.ratings()
@@ -110,7 +111,7 @@ def _pilot(options: Namespace) -> None:
         {"n_items": grid.pop("items", [30, 60, 120, 240]), **grid},
         target_counts=arguments.counts_of(options.counts) or None,
         **arguments.given(options, "nsim", "seed", "coefficient", "width_target"),
-        **_question(options, fit) | {"scale": options.scale or "observed"},
+        **_question(options, fit),
     )
     output.show(options, {"pilot": pilot}, fit, figure=pilot)
 

@@ -140,7 +140,7 @@ def location_parameters(families: tuple[Family, ...], coef: list[np.ndarray]) ->
     return xp.concatenate([*offsets, *gaps])
 
 
-def coef(families: tuple[Family, ...], offsets: np.ndarray, log_gaps: np.ndarray) -> np.ndarray:
+def coef(families: tuple[Family, ...], offsets: Any, log_gaps: Any) -> np.ndarray:
     """The inverse of `location_parameters`, in one vector."""
     xp, parts = linalg.namespace(offsets), []
     for family, span, gaps in zip(

@@ -71,7 +71,14 @@ def observed_scale(observed: Observed) -> ObservedScale:
         panel.outcomes, scales, covariances, spread.vcov, Resamples(spread.draws)
     )
     names = map(latent.mean_names, panel.outcomes, panel.families)
-    return ObservedScale(decomposition, _series(names, map(observed.means, range(len(scales)))))
+    shares = {
+        outcome: observed.shares(a)
+        for a, outcome in enumerate(panel.outcomes)
+        if panel.families[a].scores
+    }
+    return ObservedScale(
+        decomposition, _series(names, map(observed.means, range(len(scales)))), shares
+    )
 
 
 def _series(names: Iterable[list[str]], values: Iterable[np.ndarray]) -> pd.Series:

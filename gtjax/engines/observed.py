@@ -11,10 +11,10 @@ from gtjax.engines.moments import Likeness
 from gtjax.engines.pairing import Pairing, outcome_pairs
 from gtjax.engines.resampling import Bootstrap, Spread
 from gtjax.results import draws, implied
-from gtjax_kernels import linalg, pairs
+from gtjax.results.implied import score_covariance
+from gtjax_kernels import linalg
 
 _MOST_CUTS = 6
-_CORRELATIONS = np.sin(np.linspace(-0.5, np.pi / 2, 80))
 _SHIFT = 1010
 
 
@@ -106,9 +106,13 @@ class Observed:
         family, xp = self.families[a], self.pairing.xp
         if not family.is_discrete:
             return xp.nanmean(self.pairing.panel.values[:, a], keepdims=True)
-        counts = self.pairing.margins(a).reshape(self.pairing.features[a].bins, -1).sum(axis=0)
-        shares = counts / counts.sum()
+        shares = self.shares(a)
         return shares if family.scores is None else (shares @ np.array(family.scores))[None]
+
+    def shares(self, a: int) -> np.ndarray:
+        """How common each of an outcome's labels is."""
+        counts = self.pairing.margins(a).reshape(self.pairing.features[a].bins, -1).sum(axis=0)
+        return counts / counts.sum()
 
     def class_components(self, a: int) -> np.ndarray:
         """A categorical outcome's components, for each class's indicator."""
@@ -146,7 +150,7 @@ class Observed:
             components, (cuts, steps) = self.moments[a, a].components, _coarse_cuts(family, column)
             return self._through_probit(components, cuts, steps, moves, _SHIFT)
         by_class, total = self.class_components(a), self.moments[a, a].components.sum()
-        return sum(
+        changes = [
             self._through_probit(
                 components,
                 -np.abs(
@@ -159,7 +163,8 @@ class Observed:
             for k, (components, rank) in enumerate(
                 zip(by_class, np.argsort(np.argsort(by_class.sum(axis=1))), strict=True)
             )
-        )
+        ]
+        return np.sum(changes, axis=0)
 
     def _through_probit(
         self,
@@ -173,9 +178,7 @@ class Observed:
         within = implied.containment(terms)
         variance = score_covariance(cuts, steps, np.ones(()))
         units = components.sum() / variance
-        shares = np.linalg.solve(
-            within, latent_correlations(within @ components / units, cuts, steps)
-        )
+        shares = implied.match_steps(cuts, steps, components, terms)
         slope = (steps @ np.exp(-(cuts**2) / 2)) ** 2 / (2 * np.pi)
         drawn = np.where(
             outer[:, None],
@@ -192,19 +195,6 @@ class Observed:
             - score_covariance(cuts[None], steps, within @ shares)[:, None]
         )
         return units * np.linalg.solve(within, change)
-
-
-def score_covariance(cuts: np.ndarray, steps: np.ndarray, correlation: np.ndarray) -> np.ndarray:
-    """The covariance of two scores that step up where correlated standard normals pass the cuts."""
-    rows, columns = np.triu_indices(len(steps))
-    weights = steps[rows] * steps[columns] * np.where(rows == columns, 1.0, 2.0)
-    return pairs.excess(cuts[..., rows], cuts[..., columns], correlation[..., None]) @ weights
-
-
-def latent_correlations(covariances: np.ndarray, cuts: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """The inverse of `score_covariance`."""
-    table = np.maximum.accumulate(score_covariance(cuts[None], steps, _CORRELATIONS))
-    return np.sin(np.interp(covariances, table, np.arcsin(_CORRELATIONS)))
 
 
 def _half_squared_differences(scores: np.ndarray) -> np.ndarray:

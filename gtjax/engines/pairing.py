@@ -36,7 +36,7 @@ class Features(NamedTuple):
     squared. Either way, dot products with `one`, `score` and `square` recover those three.
     """
 
-    index: Codes
+    place: Codes
     value: np.ndarray
     one: np.ndarray
     score: np.ndarray
@@ -94,7 +94,7 @@ class Pairing:
         """For each kind, the weighted sum over its pairs of two outcomes' features' products."""
         first, second = self.features[a], self.features[b]
         at_least = [self._totals(a, kind).T @ self._totals(b, kind) for kind in self.kinds[:-1]]
-        cells = first.index[:, :, None] * second.size + second.index[:, None, :]
+        cells = first.place[:, :, None] * second.size + second.place[:, None, :]
         products = (
             first.value[:, :, None]
             * second.value[:, None, :]
@@ -109,7 +109,7 @@ class Pairing:
     def margins(self, a: int) -> np.ndarray:
         """The sum of an outcome's features over all rows."""
         own = self.features[a]
-        return linalg.totals(own.index.ravel(), own.value.ravel(), own.size)
+        return linalg.totals(own.place.ravel(), own.value.ravel(), own.size)
 
     def influence(self, a: int, b: int, slopes: np.ndarray) -> np.ndarray:
         """How each kind's statistic moves with each object's weight, given its slopes in `tables`."""
@@ -135,11 +135,11 @@ class Pairing:
         own, other = self.features[a], self.features[b]
         by_row = np.zeros((len(self.kinds), len(self.owner)))
         for kind, signs in zip(self.kinds[:-1], self.exactly.T, strict=False):
-            places = self.grouping.groups(kind)[0][:, None] * own.size + own.index
+            places = self.grouping.groups(kind)[0][:, None] * own.size + own.place
             for exact in np.flatnonzero(signs):
                 paired = (self._totals(b, kind) @ (signs[exact] * slopes[exact].T)).ravel()[places]
                 by_row[exact] += np.einsum("rj,rj->r", paired, own.value)
-        places = own.index[:, :, None] * other.size + other.index[:, None, :]
+        places = own.place[:, :, None] * other.size + other.place[:, None, :]
         products = own.value[:, :, None] * other.value[:, None, :] * self.row_weights[:, None, None]
         for exact in np.flatnonzero(self.exactly[:, -1]):
             by_row[exact] += self.exactly[exact, -1] * np.einsum(
@@ -156,7 +156,7 @@ class Pairing:
     def _sum_by(
         own: Features, group: Codes, groups: int, weights: np.ndarray | float
     ) -> np.ndarray:
-        places = (group[:, None] * own.size + own.index).ravel()
+        places = (group[:, None] * own.size + own.place).ravel()
         return linalg.totals(places, (own.value * weights).ravel(), groups * own.size).reshape(
             groups, -1
         )
@@ -167,8 +167,9 @@ class Pairing:
         if not family.is_discrete:
             centred = xp.nan_to_num(column - xp.nanmean(column))
             index = np.broadcast_to(np.arange(3), (len(column), 3))
+            one, score, square = np.eye(3)
             return Features(
-                index, xp.column_stack([rated, centred, centred**2]), *np.eye(3), bins=1
+                index, xp.column_stack([rated, centred, centred**2]), one, score, square, 1
             )
         labels, levels = xp.nan_to_num(column).astype(int), len(latent.levels(family))
         if family.name == "categorical":

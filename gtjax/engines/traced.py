@@ -4,7 +4,7 @@ A problem made from stand-in ratings fixes every shape. Only the values are then
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,8 +23,8 @@ from gtjax_kernels import strata as strata_kernel
 from gtjax_kernels import wishart as wishart_kernel
 from gtjax_kernels.strata import Strata
 
-Values = Float[Array, "row outcome"]  # NaN where a rating is missing.
-Covariances = Float[Array, "source dim dim"]
+Values = Float[Any, "row outcome"]  # NaN where a rating is missing.
+Covariances = Float[Any, "source dim dim"]
 
 
 class Found(NamedTuple):

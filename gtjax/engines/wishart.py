@@ -1,6 +1,6 @@
 """The covariances that best explain a set of mean squares, with the attempts and checks behind them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,7 +63,7 @@ def minimise(
 
 
 def traced(
-    data: Strata, moments: np.ndarray, constraints: Constraints, control: Control
+    data: Strata, moments: Any, constraints: Constraints, control: Control
 ) -> wishart.Estimate:
     """One attempt, inside a trace."""
     limits = control.tolerance, control.max_steps

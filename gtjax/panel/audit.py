@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,13 +18,13 @@ def cells(panel: Panel) -> pd.DataFrame:
     """The number of cells with the declared rows, with fewer, with more, and with none."""
     design = panel.design
     excess = np.bincount(panel.grouping.groups(design.columns)[0]) - design.replicates
-    counts = {
+    counts: dict[str, Any] = {
         "complete": np.sum(excess == 0),
         "under-filled": np.sum(excess < 0),
         "over-filled": np.sum(excess > 0),
         "missing": float(gaps.possible_cells(design, panel.grouping)) - len(excess),
     }
-    return pd.DataFrame({"status": list(counts), "cells": list(map(round, counts.values()))})
+    return pd.DataFrame({"status": list(counts), "cells": [round(n) for n in counts.values()]})
 
 
 def cell_examples(panel: Panel, most: int) -> pd.DataFrame:

@@ -57,13 +57,14 @@ def find(
     batch = design.batch
     assert batch is not None
     own = {name: ids.get(name) or Ids.of(name, columns[name]) for name in batch.id or ()}
-    require_named({**ids, **own}, rated)
-    rows = np.flatnonzero(np.all([coded.codes >= 0 for coded in (ids | own).values()], axis=0))
+    every = {**ids, **own}
+    require_named(every, rated)
+    rows = np.flatnonzero(np.array([coded.codes >= 0 for coded in every.values()]).all(axis=0))
     table = Grouping.of(design, {column: coded.part(rows) for column, coded in ids.items()})
     order = _order(batch, columns, rows)
     if batch.id:
         call, count = combine((coded.part(rows) for coded in own.values()), len(rows))
-        _require_proper(design, ids | own, table, rows, call, count)
+        _require_proper(design, every, table, rows, call, count)
     else:
         call, order = _inferred(design, ids, table, rows, order)
     turn = np.argsort(np.argsort(order, kind="stable"))

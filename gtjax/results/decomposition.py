@@ -1,6 +1,6 @@
 """Covariance components on one scale, with what is known of their uncertainty."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -129,7 +129,11 @@ class Decomposition:
 
 
 class ObservedScale(NamedTuple):
-    """Components of the ratings as scored, with each outcome's mean score or class shares."""
+    """Components of the ratings as scored, with each outcome's mean score or class shares.
+
+    `shares` has the frequencies that were seen, for each binary or ordinal outcome of a fit.
+    """
 
     decomposition: Decomposition
     means: pd.Series
+    shares: Mapping[str, np.ndarray] | None = None

@@ -17,6 +17,7 @@ from gtjax.results.layout import Layout
 from gtjax_kernels import linalg, pairs
 from gtjax_kernels.pairs import Mixture
 
+_CORRELATIONS = np.sin(np.linspace(-0.5, np.pi / 2, 80))
 _POINTS = 2**16
 _MATCHING_POINTS = 2**12
 
@@ -96,6 +97,23 @@ def observed(
     components = np.tensordot(np.linalg.inv(within), result, axes=1)
     decomposition = Decomposition.by_outcome(outcomes, ["observed"] * len(outcomes), components)
     return ObservedScale(decomposition, pd.Series(means))
+
+
+def score_covariance(cuts: np.ndarray, steps: np.ndarray, correlation: np.ndarray) -> np.ndarray:
+    """The covariance of two scores that step up where correlated standard normals pass the cuts."""
+    rows, columns = np.triu_indices(len(steps))
+    weights = steps[rows] * steps[columns] * np.where(rows == columns, 1.0, 2.0)
+    return pairs.excess(cuts[..., rows], cuts[..., columns], correlation[..., None]) @ weights
+
+
+def match_steps(
+    cuts: np.ndarray, steps: np.ndarray, components: np.ndarray, terms: Sequence[Term]
+) -> np.ndarray:
+    """The shares of a standard normal latent score that give its steps these observed components."""
+    within = containment(terms)
+    table = np.maximum.accumulate(score_covariance(cuts[None], steps, _CORRELATIONS))
+    wanted = within @ components * table[-1] / components.sum()
+    return np.linalg.solve(within, np.sin(np.interp(wanted, table, np.arcsin(_CORRELATIONS))))
 
 
 def _softmax(contrasts: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ class Layout:
     def of(cls, panel: Panel) -> "Layout":
         design, grouping, replicated = panel.design, panel.grouping, panel.replicates > 1
         found = panel.calls
-        calls = found and CallSummary(panel.has_calls, int(found.sizes.max()), found.note)
+        calls = CallSummary(panel.has_calls, int(found.sizes.max()), found.note) if found else None
         if panel.is_complete and not panel.has_calls:
             return cls(
                 design, {**grouping.sizes, REPLICATES: panel.replicates}, replicated, calls=calls

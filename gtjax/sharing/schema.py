@@ -72,7 +72,11 @@ def encode(fit: Fit) -> Json:
             "components": _encode_components(fit.decomposition),
             "observed": None
             if observed.decomposition is fit.decomposition
-            else [_encode_components(observed.decomposition), list(observed.means.items())],
+            else {
+                "components": _encode_components(observed.decomposition),
+                "means": list(observed.means.items()),
+                "shares": list((observed.shares or {}).items()),
+            },
             "cells": layout.grouping and list(layout.grouping.codes.items()),
             "rated": layout.rated,
         }
@@ -104,7 +108,11 @@ def decode(content: Json) -> Fit:
         decomposition=_decode_components(own["components"]),
         _coef=pd.Series(dict(own["coef"]), name="coef"),
         _observed=observed
-        and ObservedScale(_decode_components(observed[0]), pd.Series(dict(observed[1]))),
+        and ObservedScale(
+            _decode_components(observed["components"]),
+            pd.Series(dict(observed["means"])),
+            dict(observed["shares"]),
+        ),
         recipe=Recipe(**own["options"], control=control),
         estimator=own["estimator"],
         deviance=own["deviance"],

@@ -114,7 +114,7 @@ def factorise(
     `more` is added to the blocks' prior covariances, so that a caller can differentiate in them.
     """
     dimension = precisions.shape[-1]
-    front, logdet, inner = _empty_front(plan, 0, dimension), jnp.zeros(()), []
+    front, logdet, inner = _empty_front(plan, 0, dimension), jnp.zeros(()), list[Any]()
     for tiles, own in zip(plan.tiles, _by_tiles(plan, precisions), strict=True):
         done: list[tuple[Array, Array]] = []
         for level in tiles.levels:

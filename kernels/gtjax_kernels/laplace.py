@@ -263,7 +263,8 @@ def fit(
 
     For Gaussian scores the first three are differentiable in the scores.
     """
-    fixed, cone, gaussian = *linalg.frozen((likelihood, cone)), likelihood.ratings.gaussian
+    fixed, cone = linalg.frozen((likelihood, cone))
+    gaussian = likelihood.ratings.gaussian
     aim = tolerance * (1e-5 if gaussian else 1e-2)
     ended = search.minimise(
         lambda point: _from_zero(fixed, point)[0],
