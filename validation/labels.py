@@ -121,7 +121,7 @@ def coefficients(study: gt.Fit | gt.Model, model: gt.Model, **keywords: object) 
 
 def panel(cell: Cell, model: gt.Model, seed: int) -> pd.DataFrame:
     ratings = gt.simulate(model, n_items=cell.items, seed=seed)
-    return ratings[np.random.default_rng(seed).random(len(ratings)) >= cell.missing]
+    return ratings[np.random.default_rng([seed, 1]).random(len(ratings)) >= cell.missing]
 
 
 def study(cell: Cell, panels: int) -> dict:
@@ -130,7 +130,7 @@ def study(cell: Cell, panels: int) -> dict:
     errors: dict[str, list[float]] = {"auto": [], "laplace": [], "pairwise": []}
     truth, family = coefficients(model, model), model.families[0]
     for seed in range(panels):
-        ratings = panel(cell, model, seed)
+        ratings = panel(cell, model, 10_000 * CELLS.index(cell) + seed)
         fit = gt.fit(ratings, "score", model.design, family=family)
         if not fit.accepted:
             continue
@@ -149,7 +149,7 @@ def study(cell: Cell, panels: int) -> dict:
                 variances = other.components.set_index("source")["variance"]
                 inner = variances[variances.index.str.contains("item|Residual")]
                 found.append(inner["item"] / inner.sum() - cell.reliability)
-    whole = pd.concat(frames).join(truth[["G", "Phi"]], rsuffix="_true")
+    whole = pd.concat(frames).join(truth[["G", "Phi"]].add_suffix("_true"))
     row = {
         "panel; reliability, prevalence, judge variance": cell.name,
         "Laplace chosen": f"{chosen.count('laplace') / panels:.0%}",

@@ -149,6 +149,6 @@ def _interval_alpha(scores: np.ndarray, owner: Codes) -> float:
     return _gain(np.average(within, weights=np.bincount(owner)), scores.var(ddof=1))
 
 
-def _gain(observed: float, expected: float) -> float:
+def _gain(observed: Any, expected: Any) -> float:
     """How much less ratings disagree than chance would have them."""
     return 1.0 - observed / expected if expected > 1e-14 * observed and expected else math.nan

@@ -180,7 +180,7 @@ class Estimator(eqx.Module):
         return _deviance(self._setup, parameters, scores, mask)
 
     def _checked(self, scores: Any, mask: Any) -> tuple[Any, Any]:
-        if not jax.config.jax_enable_x64:
+        if jax.dtypes.canonicalize_dtype(float) != np.float64:
             raise DesignError(
                 "gt.Estimator needs 64-bit mode (float64). Call "
                 'jax.config.update("jax_enable_x64", True) at the start of your program, or put '

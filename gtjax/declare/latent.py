@@ -54,6 +54,11 @@ def spans(families: Sequence[Family]) -> list[np.ndarray]:
     return np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
 
 
+def first_dimensions(families: Sequence[Family]) -> np.ndarray:
+    """Each outcome's first dimension, which is its only one unless it is categorical."""
+    return np.array([span[0] for span in spans(families)])
+
+
 def exchangeable(families: Sequence[Family]) -> list[np.ndarray]:
     """For each outcome, the covariance that unit variance gives: classes independent and alike."""
     size, matrices = sum(map(len, spans(families))), []

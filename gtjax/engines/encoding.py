@@ -1,7 +1,7 @@
 """A panel's ratings as the arrays of `gtjax_kernels.sites`, and its parameters back as labels."""
 
 import statistics
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -114,7 +114,7 @@ class Units(NamedTuple):
         return cls(centre * gaussian, xp.sqrt(xp.where(gaussian, variance, 1.0)))
 
     def standardise(self, panel: Panel) -> np.ndarray:
-        first = np.array([span[0] for span in latent.spans(panel.families)])
+        first = latent.first_dimensions(panel.families)
         return (panel.values - self.centre[first]) / self.spread[first]
 
 

@@ -64,7 +64,7 @@ class Objective:
         self.cone = problem.constraints.cone._replace(
             held=problem.constraints.cone.held / self.scaling
         )
-        spreads = self.units.spread[np.array([span[0] for span in latent.spans(panel.families)])]
+        spreads = self.units.spread[latent.first_dimensions(panel.families)]
         self.constant = 2 * ((~xp.isnan(self.values)).sum(axis=0) - restricted) @ xp.log(spreads)
         self.constant -= restricted * dimension * math.log(2 * math.pi)
 

@@ -208,8 +208,6 @@ def _coarse_cuts(family: Family, column: np.ndarray) -> tuple[np.ndarray, np.nda
         np.abs(np.diff(np.array(family.scores, dtype=float))) + 1e-12,
     )
     group = np.arange(len(cuts)) * min(_MOST_CUTS, len(cuts)) // len(cuts)
-    cuts, steps = (
-        np.bincount(group, cuts * steps) / np.bincount(group, steps),
-        np.bincount(group, steps),
-    )
-    return (cuts if cuts @ steps <= 0 else -cuts), steps
+    merged = np.bincount(group, steps)
+    cuts = np.bincount(group, cuts * steps) / merged
+    return (cuts if cuts @ merged <= 0 else -cuts), merged

@@ -40,6 +40,7 @@ class Pairwise:
         self.xp = observed.pairing.xp
         self.latents: dict[int, _Latent] = {}
         self.fits: dict[tuple[int, int], Any] = {}
+        self._passes: dict[int, list[np.ndarray]] = {}
         for a, family in enumerate(self.families):
             if family.name in ("binary", "ordinal"):
                 self._fit_own(a)
@@ -85,6 +86,7 @@ class Pairwise:
     def _fit_own(self, a: int) -> None:
         family, features = self.families[a], self.pairing.features[a]
         counts, noise = self.pairing.margins(a).reshape(features.bins, -1), 0.0
+        passes = []
         for _ in range(_LOGIT_PASSES if family.link == "logit" else 1):
             margins = Margins(
                 counts, Mixture.of(str(family.link), 1.0 - noise, noise / family.noise_variance)
@@ -93,7 +95,22 @@ class Pairwise:
             self.latents[a] = _latent(
                 margins, self.fits[a, a].thresholds, self.xp.diff(features.score[: counts.shape[1]])
             )
-            noise = self._components(a, a, self.fits[a, a].angle[:, None])[-1, 0].clip(0.0, 1.0)
+            passes.append(self._components(a, a, self.fits[a, a].angle[:, None])[:, 0])
+            noise = passes[-1][-1].clip(0.0, 1.0)
+        self._passes[a] = passes
+
+    def _fed_back(self, a: int, changes: np.ndarray) -> np.ndarray:
+        """Changes in a logit outcome's components, once its latent shape has followed the noise.
+
+        The last passes give the components' slope in the assumed noise, by a secant.
+        """
+        if len(self._passes[a]) < 3:
+            return changes
+        first, second, third = self._passes[a][-3:]
+        if abs(step := np.clip(second[-1], 0, 1) - np.clip(first[-1], 0, 1)) < 1e-6:
+            return changes
+        slopes = np.clip((third - second) / step, -0.5, 0.5)
+        return changes + np.outer(slopes, changes[-1]) / (1.0 - slopes[-1])
 
     def _components(self, a: int, b: int, angles: np.ndarray) -> np.ndarray:
         """Components for each column of angles. A pair's covariance includes that of its bins."""
@@ -127,7 +144,11 @@ class Pairwise:
             angles[inner] = resampling.smooth(
                 angles[inner], np.pi / 2, pairing.objects, informative
             )
-        return Spread(self.raw[:, a, b], self._components(a, b, angles), roots)
+        raw, drawn = self.raw[:, a, b], self._components(a, b, angles)
+        if a != b:
+            return Spread(raw, drawn, roots)
+        drawn = raw[:, None] + self._fed_back(a, drawn - raw[:, None])
+        return Spread(raw, drawn, self._fed_back(a, roots))
 
     def stretch(self, covariances: np.ndarray) -> np.ndarray:
         """The factor for each outcome that gives a latent residual its link's variance."""

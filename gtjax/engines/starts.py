@@ -24,7 +24,7 @@ def for_blocks(
         covariances[-1] += 1e-3 * np.eye(raw.shape[1]) * (np.linalg.eigvalsh(raw[-1])[0] < -1e-9)
         return linalg.pack(covariances), np.zeros(0)
 
-    by_outcome, spans = linalg.positive_part(pairwise.raw), latent.spans(panel.families)
+    by_outcome = linalg.positive_part(pairwise.raw)
     total = np.diag(by_outcome.sum(axis=0))
     noise = np.maximum(np.diag(by_outcome[-1]), total / _LARGEST_START)
     links = np.array([family.noise_variance for family in panel.families])
@@ -35,7 +35,7 @@ def for_blocks(
         np.zeros((len(by_outcome), *latent.link_noise(panel.families).shape)),
         [],
     )
-    first = np.array([span[0] for span in spans])
+    first = latent.first_dimensions(panel.families)
     scored = stretch * [family.name != "categorical" for family in panel.families]
     covariances[:, first[:, None], first] = by_outcome * np.outer(scored, scored)
     for a, (family, unit) in enumerate(

@@ -61,7 +61,7 @@ def estimate(problem: Problem, values: Values, masked: bool) -> Found:
         covariances, converged = _admissible(
             pairwise.raw, labels.latent_constraints(problem), problem, observed
         )
-        stretch = pairwise.stretch(covariances)
+        stretch: Any = pairwise.stretch(covariances)
         coef = jnp.concatenate(pairwise.coef(stretch))
         found = Found(
             covariances * jnp.outer(stretch, stretch), coef, scored, jnp.nan * coef[0], converged

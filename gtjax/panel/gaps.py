@@ -55,10 +55,8 @@ def notes(panel: Panel) -> tuple[list[str], list[str]]:
 
     for column in design.columns:
         codes, labels = ids[column].codes[named], ids[column].labels
-        rows, lost = (
-            np.bincount(codes, minlength=len(labels)),
-            np.bincount(codes, blanks, len(labels)),
-        )
+        rows = np.bincount(codes, minlength=len(labels))
+        lost: np.ndarray = np.bincount(codes, blanks, len(labels))
         if (silent := (rows > 0) & (lost == rows * outcomes)).any():
             sentences.append(f"Left out for having no ratings: {column} {listing(labels[silent])}.")
         if column not in design.facets:

@@ -214,7 +214,7 @@ def coded(
             values[:, index] = outcome_columns.gaussian_scores(name, columns[name], own, locate)
             outcome_columns.require_variation(name, values[:, index], columns[name])
 
-    rated = ~np.isnan(values).all(axis=1)
+    rated = np.asarray(~np.isnan(values).all(axis=1))
     require_named(ids, rated)
     keep = slice(None) if rated.all() else rated
     grouping = Grouping.of(design, {column: own.part(keep) for column, own in ids.items()})
@@ -266,7 +266,7 @@ def _long_table(
     """An array's axes are the design's columns, any replicates, then optionally the outcomes."""
     axes = [*more, *design.columns, *([REPLICATES] if design.replicates > 1 else [])]
     try:
-        values = np.ma.filled(np.ma.asarray(array, dtype=float), np.nan)
+        values: np.ndarray = np.ma.filled(np.ma.asarray(array, dtype=float), np.nan)
     except (TypeError, ValueError):
         raise DataError("An array must be rectangular and numeric. Pass a long table.") from None
     if values.ndim == len(axes) and len(outcomes) == 1:

@@ -69,7 +69,7 @@ def observed(
     """Components of the scores, from each source's covariance between two ratings that share it."""
     within, spans = containment(layout.terms), latent.spans(families)
     shared = np.tensordot(within, covariances, axes=1)
-    first = [span[0] for span in spans]
+    first = latent.first_dimensions(families)
     scored, result = shared[:, first][:, :, first], np.zeros((len(within), len(spans), len(spans)))
     steps, means = dict[int, _Steps](), dict[str, float]()
     for a, (outcome, family) in enumerate(zip(outcomes, families, strict=True)):

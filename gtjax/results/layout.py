@@ -93,7 +93,7 @@ class Layout:
         """The rows that have all of these outcomes."""
         if self.grouping is None or self.rated is None or self.rated[:, outcomes].all():
             return self
-        keep = self.rated[:, outcomes].all(axis=1)
+        keep = np.asarray(self.rated[:, outcomes].all(axis=1))
         if not keep.any():
             raise DesignError("No row has all the weighted outcomes, so they have no composite.")
         if keep.tobytes() not in self._subsets:

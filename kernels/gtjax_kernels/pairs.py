@@ -117,14 +117,22 @@ def polychoric(
     """
     largest = one.latent.spreads.min() * other.latent.spreads.min()
 
-    def chances(angle: Array, first: Margins, second: Margins) -> Array:
-        rows, columns = first.thresholds()[:, :, None, None], second.thresholds()[None, None]
+    def of_margins(counts: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+        """Both outcomes' thresholds, and the table that independence would give."""
+        first, second = one._replace(counts=counts[0]), other._replace(counts=counts[1])
+        unrelated = first.chances()[:, :, None, None] * second.chances()[None, None]
+        return first.thresholds()[:, :, None, None], second.thresholds()[None, None], unrelated
+
+    margins, to_counts = jax.vjp(of_margins, (one.counts, other.counts))
+
+    def chances(angle: Array, margins: tuple[Array, Array, Array]) -> Array:
+        rows, columns, unrelated = margins
         covariance = (largest * jnp.cos(angle)).reshape(1, 1, 1, 1)
-        corners = joint_excess(rows, columns, covariance, first.latent, second.latent)
+        corners = joint_excess(rows, columns, covariance, one.latent, other.latent)
         cells = jnp.diff(
             jnp.diff(jnp.pad(corners, ((0, 0), (1, 1), (0, 0), (1, 1))), axis=1), axis=3
         )
-        return cells + first.chances()[:, :, None, None] * second.chances()[None, None]
+        return cells + unrelated
 
     def solve(table: Array) -> tuple[Array, Array, tuple[Array, Array]]:
         pairs = table.sum(axis=(1, 3), keepdims=True)
@@ -133,15 +141,18 @@ def polychoric(
             """Fisher scoring, inside a bracket that shrinks."""
             angle, low, high, _, _, count = state
             chance, slope = jax.jvp(
-                lambda angle: chances(angle, one, other), (angle,), (jnp.ones(()),)
+                lambda angle: chances(angle, margins), (angle,), (jnp.ones(()),)
             )
             weight = slope / (jnp.maximum(chance, 0.0) + _RARE)
             weight -= jnp.sum(weight * chance, axis=(1, 3), keepdims=True)
             weight /= jnp.sum(pairs * weight * slope) + 1e-300
             change = jnp.sum(table * weight)
             low, high = jnp.where(change > 0, angle, low), jnp.where(change > 0, high, angle)
-            inside = (angle + change >= low) & (angle + change <= high) & (count % 8 < 7)
-            moved = jnp.where(inside, angle + change, (low + high) / 2.0)
+            trial = jnp.clip(angle + change, SMALLEST_ANGLE, _LARGEST_ANGLE)
+            inside = (trial >= low) & (trial <= high) & (count % 8 < 7)
+            moved = jnp.where(
+                inside | ((jnp.abs(change) < 1e-4) & (count < 20)), trial, (low + high) / 2.0
+            )
             return moved, low, high, jnp.abs(moved - angle), weight, count + 1
 
         ends = (jnp.asarray(value) for value in (1.0, SMALLEST_ANGLE, _LARGEST_ANGLE, 1.0))
@@ -150,11 +161,8 @@ def polychoric(
             lambda s: (s[3] > 1e-9) & (s[5] < 200), step, first
         )
 
-        def misfit(counts: tuple[Array, Array]) -> Array:
-            moved = chances(angle, one._replace(counts=counts[0]), other._replace(counts=counts[1]))
-            return -jnp.sum(pairs * weight * moved)
-
-        return angle, weight, jax.grad(misfit)((one.counts, other.counts))
+        misfit = jax.grad(lambda moved: -jnp.sum(pairs * weight * chances(angle, moved)))
+        return angle, weight, to_counts(misfit(margins))[0]
 
     angle, by_table, by_margin = jax.lax.map(solve, tables)
-    return Polychoric(angle, largest, by_table, by_margin, one.thresholds())
+    return Polychoric(angle, largest, by_table, by_margin, margins[0][:, :, 0, 0])
