@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gtjax.answers.consistency import consistency as consistency
+    from gtjax.answers.examples import example as example
     from gtjax.answers.icc import icc as icc
     from gtjax.answers.reliability import dstudy as dstudy
     from gtjax.answers.reliability import reliability as reliability
@@ -44,6 +45,7 @@ _HOMES = {
     "consistency": "answers.consistency",
     "dstudy": "answers.reliability",
     "enable_compile_cache": "runtime",
+    "example": "answers.examples",
     "fit": "engines.fitting",
     "icc": "answers.icc",
     "read": "tables.read",

@@ -1,16 +1,25 @@
 """Whatever table the user holds, as pandas columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from gtjax.errors import DataError, listing, quote, suggestion
+from gtjax.tables import limits, records, values
 from gtjax.tables.cells import fold
+from gtjax.tables.raw import TEXT, RawTable
 
 
-def select(table: Any, names: Sequence[str] | None = None) -> dict[str, pd.Series]:
-    """Named columns, or all, of a pandas, polars or pyarrow table or a dict of lists."""
+def select(
+    table: Any, names: Sequence[str] | None = None, *, ids: Collection[str] = ()
+) -> dict[str, pd.Series]:
+    """Named columns, or all, of a pandas, polars or pyarrow table or a dict of lists.
+
+    The columns in `ids` get back an id, such as 99 or NA, that gt.read took for a missing rating.
+    """
     if isinstance(table, Mapping):
         try:
             table = pd.DataFrame(dict(table))
@@ -20,10 +29,15 @@ def select(table: Any, names: Sequence[str] | None = None) -> dict[str, pd.Serie
         if names is not None and any(n in table.index.names and n not in table for n in names):
             table = table.reset_index()
         available = list(table.columns)
-        return {
-            name: table.iloc[:, _position(name, available)].reset_index(drop=True)
+        columns = {
+            name: table.iloc[:, position(name, available)].reset_index(drop=True)
             for name in (available if names is None else names)
         }
+        blanked = table.attrs.get(values.BLANKED, {})
+        for name in ids:
+            if columns[name].name in blanked and columns[name].hasnans:
+                columns[name] = values.restored(columns[name], blanked[columns[name].name])
+        return columns
     import narwhals
 
     try:
@@ -35,7 +49,7 @@ def select(table: Any, names: Sequence[str] | None = None) -> dict[str, pd.Serie
         ) from None
     columns = {}
     for name in frame.columns if names is None else names:
-        series = frame.get_column(frame.columns[_position(name, frame.columns)])
+        series = frame.get_column(frame.columns[position(name, frame.columns)])
         if narwhals.is_ordered_categorical(series):
             order = series.cat.get_categories().to_list()
             columns[name] = pd.Series(pd.Categorical(series.to_list(), order, ordered=True))
@@ -46,7 +60,55 @@ def select(table: Any, names: Sequence[str] | None = None) -> dict[str, pd.Serie
     return columns
 
 
-def _position(name: str, available: list[Any]) -> int:
+def to_table(table: Any) -> RawTable:
+    """A table in memory, ready for reshaping. An index counts as columns if it says anything."""
+    if isinstance(table, pa.Table):
+        table = table.to_pandas(integer_object_nulls=True)
+    if isinstance(table, pd.DataFrame):
+        if isinstance(table.columns, pd.MultiIndex):
+            table = table.set_axis(
+                [".".join(map(str, c)).strip(".") for c in table.columns], axis=1
+            )
+        levels = [name for name in table.index.names if name is not None and name not in table]
+        if levels or (table.index.names == [None] and table.index.dtype.kind not in "iu"):
+            table = table.reset_index(levels or None)
+    columns: dict[str, pa.ChunkedArray] = {}
+    for name, column in select(table).items():
+        limits.require_size(len(column), len(columns) + 1)
+        for own, cells in _arrow_columns(str(name).strip(), column).items():
+            if columns.setdefault(own, cells) is not cells:
+                raise DataError(f"Two columns are called {quote(own)}. Rename one of them.")
+    return RawTable(columns)
+
+
+def read_parquet(path: Path) -> RawTable:
+    """A Parquet file, with the index and the order of levels that pandas saves in one."""
+    from pyarrow import parquet
+
+    try:
+        with path.open("rb") as stream, parquet.ParquetFile(stream) as file:
+            limits.require_size(file.metadata.num_rows, file.metadata.num_columns)
+            return to_table(file.read())
+    except pa.ArrowException as error:
+        raise DataError(f"It is not readable as Parquet: {error} Export it again.") from None
+
+
+def _arrow_columns(name: str, column: pd.Series) -> Mapping[str, pa.ChunkedArray]:
+    """One column as it is, or a column for each field of its structs and lists."""
+    try:
+        cells = pa.table({name: column}).column(0)
+    except (pa.ArrowException, OverflowError):
+        cells = None  # It holds values of several types.
+    if cells is None or pa.types.is_nested(cells.type):
+        objects = column.astype(object).where(column.notna(), None).tolist()
+        return records.to_table([{name: value} for value in objects]).columns
+    # Integers with gaps would become floats, in which long ids merge.
+    has_gaps = pa.types.is_integer(cells.type) and cells.null_count
+    keeps_type = getattr(column.dtype, "ordered", False) or pa.types.is_primitive(cells.type)
+    return {name: cells if keeps_type and not has_gaps else cells.cast(TEXT)}
+
+
+def position(name: str, available: list[Any]) -> int:
     """Where a column is. Letter case and surrounding space matter only to break a tie."""
     found = [index for index, column in enumerate(available) if column == name] or [
         index for index, column in enumerate(available) if fold(column) == fold(name)

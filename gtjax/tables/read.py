@@ -1,108 +1,181 @@
-"""Ratings files, as people save them."""
+"""Ratings as people hold them, read into one long table."""
 
-import csv
-import io
 import os
-import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
-import clevercsv
 import pandas as pd
+import pyarrow as pa
 
 from gtjax.errors import DataError, quote, require_choice
-from gtjax.tables import cells
+from gtjax.tables import (
+    delimited,
+    documents,
+    frames,
+    inspect_ai,
+    layouts,
+    limits,
+    patterns,
+    raw,
+    spreadsheets,
+    values,
+)
+from gtjax.tables.cells import fold
+from gtjax.tables.patterns import Fields, Pattern
+from gtjax.tables.raw import RawTable
 
-_SAMPLE_LINES = 60
+FORMATS = ("csv", "tsv", "xlsx", "parquet", "json", "jsonl", *documents.TOOLS)
+
+_BY_SUFFIX = {
+    **{name: name for name in ("xlsx", "parquet", "json", "jsonl")},
+    **{"xlsm": "xlsx", "xls": "xlsx", "pq": "parquet", "ndjson": "jsonl"},
+    "eval": "inspect",
+}
 
 
 def read(
-    source: str | os.PathLike[str], *, format: str | None = None, missing: Iterable[Any] = ()
+    source: Any,
+    *,
+    format: str | None = None,
+    wide: str | None = None,
+    missing: Iterable[Any] | Mapping[str, Any] = (),
+    sheet: str | None = None,
 ) -> pd.DataFrame:
-    """Read a table of ratings, one row for each.
-
-    The separator, decimal commas and the encoding (UTF-8, UTF-16 or Windows-1252) are detected.
-    Blank rows and a title above the header are skipped.
+    """Read ratings into a long table, with one row for each.
 
     Parameters
     ----------
     source
-        The path of a CSV or TSV file.
+        A path; a pattern such as ``"runs/{judge}/{prompt}.jsonl"``, whose fields become columns;
+        or a pandas, polars or pyarrow table.
     format
-        ``"csv"`` or ``"tsv"``.
+        ``"csv"``, ``"tsv"``, ``"xlsx"``, ``"parquet"``, ``"json"``, ``"jsonl"``, ``"inspect"``,
+        ``"promptfoo"`` or ``"labelstudio"``. By default the suffix decides, and an evaluation log
+        is known by its structure.
+    wide
+        A pattern such as ``"{judge}_run{run}"``. The columns that match are stacked into
+        ``score``, and the fields become columns. A field called ``{score}`` names the outcome.
     missing
-        Codes that mean "no rating", besides an empty cell, NA, N/A, NaN and null.
+        Codes that mean "no rating", besides an empty cell, NA, N/A, NaN and null. A dict gives
+        them by column.
+    sheet
+        The sheet of a workbook that has several, or a pattern such as ``"{judge}"`` to stack them.
+
+    Examples
+    --------
+    >>> table = {"item": ["q1", "q2"], "a_run1": [4, 2], "a_run2": [5, -1]}
+    >>> read(table, wide="{judge}_run{run}", missing=[-1])
+      item judge  run  score
+    0   q1     a    1    4.0
+    1   q1     a    2    5.0
+    2   q2     a    1    2.0
+    3   q2     a    2    NaN
     """
     if format is not None:
-        require_choice(format, ("csv", "tsv"), "format")
-    codes = (
-        list(missing)
-        if isinstance(missing, Iterable) and not isinstance(missing, str)
-        else [missing]
-    )
-    path = Path(source)
+        format = fold(format).removeprefix(".")
+        require_choice(format, FORMATS, "format")
+    if not isinstance(wide, str | None):
+        raise DataError(f"wide takes a pattern such as '{{judge}}_run{{run}}'; got {quote(wide)}.")
+    layout = None if wide is None else Pattern(wide.strip())
+    if isinstance(source, str | os.PathLike):
+        table = _from_files(os.fspath(source), format, layout, sheet)
+    else:
+        table = _long(frames.to_table(source), layout, {})
+    return values.to_frame(table, _codes_by_column(missing, table))
+
+
+def _from_files(
+    source: str, format: str | None, layout: Pattern | None, sheet: str | None
+) -> RawTable:
+    tables, rows = {}, 0
+    for path, fields in patterns.files(source).items():
+        with _naming(path):
+            for name, (table, own) in _sheets(path, format, sheet).items():
+                table = raw.labelled(_long(table, layout, own), fields)
+                tables[f"{path} {name}".strip()], rows = table, rows + table.rows
+                limits.require_size(rows, len(table.columns))
+    return raw.stacked(tables)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """Say which file an error is about."""
     try:
-        raw = path.read_bytes()
+        yield
     except OSError as error:
+        step = "Check the path."
+        if path.is_dir():
+            step = f"For the files in it, pass a pattern such as {str(path / '{judge}.csv')!r}."
+        raise DataError(f"Cannot open {str(path)!r}: {error.strerror or error}. {step}") from None
+    except DataError as error:
+        raise DataError(f"Cannot read {str(path)!r}. {error}") from None
+    except pa.ArrowInvalid as error:
         raise DataError(
-            f"Cannot open {quote(str(path))}: {error.strerror}. Check the path."
+            f"Cannot read {str(path)!r}: {error}. Check that no row is longer than the limit of "
+            f"{limits.MAX_ROW_BYTES:,} bytes."
         ) from None
-    text = charset_normalizer.from_bytes(
-        raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
+    except UnicodeError as error:
+        raise DataError(f"Cannot read {str(path)!r}: {error}. Remove that character.") from None
+
+
+def _long(table: RawTable, layout: Pattern | None, fields: Fields) -> RawTable:
+    if not table.rows:
+        raise DataError("It has no rows of ratings. Check that it is the right table.")
+    return raw.labelled(table if layout is None else layouts.lengthened(table, layout), fields)
+
+
+def _sheets(
+    path: Path, format: str | None, sheet: str | None
+) -> dict[str, tuple[RawTable, Fields]]:
+    """A file's tables by name. Only a workbook has several."""
+    if (size := path.stat().st_size) > limits.MAX_BYTES:
+        raise DataError(
+            f"It has {size:,} bytes; the limit is {limits.MAX_BYTES:,}. Keep only the ids and the "
+            "ratings, or split it and pass a pattern."
+        )
+    suffix = path.suffix.lower().removeprefix(".")
+    kind = format or _BY_SUFFIX.get(suffix, "csv")
+    if kind == "xlsx":
+        return spreadsheets.read(path, sheet)
+    if sheet is not None:
+        raise DataError("It is not a workbook, so it has no sheets. Leave sheet out.")
+    if kind == "parquet":
+        table = frames.read_parquet(path)
+    elif kind == "inspect" and suffix == "eval":
+        table = inspect_ai.read_archive(path)
+    elif kind in ("csv", "tsv"):
+        table = delimited.read(
+            _text(path).encode(), "\t" if format == "tsv" else delimited.SEPARATORS
+        )
+    else:
+        table = documents.read(_text(path), format)
+    return {"": (table, {})}
+
+
+def _text(path: Path) -> str:
+    import charset_normalizer
+
+    text = charset_normalizer.from_path(
+        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0, preemptive_behaviour=False
     ).best()
-    if text is None:
-        raise DataError(f"{quote(path.name)} is not a text file. Save it as CSV, in UTF-8.")
-    try:
-        return _delimited(io.StringIO(str(text), newline=None), codes)
-    except (ValueError, csv.Error) as error:
-        reason = str(error).strip().removeprefix("Error tokenizing data. C error: ")
+    if text is None or "\0" in str(text):
         raise DataError(
-            f"Cannot read {quote(path.name)}: {reason}.\nIt needs one header row, then one row for "
-            "each rating, with quotes around any cell that holds the separator."
-        ) from None
+            "It is not text in UTF-8, UTF-16 or Windows-1252. Name its format, or save it as CSV in "
+            "UTF-8."
+        )
+    return str(text)
 
 
-def _delimited(stream: io.StringIO, missing: list[Any]) -> pd.DataFrame:
-    sample = [stream.readline() for _ in range(_SAMPLE_LINES)]
-    dialect = clevercsv.Detector().detect("".join(sample), delimiters=list(",;\t|"))
-    separator = (dialect and dialect.delimiter) or ","
-    header = _header_row(list(csv.reader(sample, delimiter=separator, skipinitialspace=True)))
-    stream.seek(0)
-    table = pd.read_csv(
-        stream,
-        sep=separator,
-        header=None,
-        skiprows=header,
-        dtype=object,
-        keep_default_na=False,
-        skipinitialspace=True,
-    )
-    names = [str(name).strip() for name in table.iloc[0]]
-    columns: dict[str, pd.Series] = {}
-    for position, name in enumerate(names):
-        if name in columns:
-            raise ValueError(f"two columns are called {quote(name)}")
-        column = table.iloc[1:, position]
-        if name or column.str.strip().any():
-            columns[name or f"column {position + 1}"] = column
-    filled = pd.DataFrame(columns)
-    filled = filled[(filled != "").any(axis=1)].reset_index(drop=True)
-    if filled.empty:
-        raise ValueError("there are no rows under the header")
-    return filled.apply(cells.typed, missing=missing, decimal_comma=separator == ";")
+def _codes_by_column(missing: Any, table: RawTable) -> dict[str, list[Any]]:
+    if not isinstance(missing, Mapping):
+        missing = dict.fromkeys(table.columns.keys() - table.ids, _as_list(missing))
+    names = list(table.columns)
+    return {names[frames.position(name, names)]: _as_list(missing[name]) for name in missing}
 
 
-def _header_row(rows: list[list[str]]) -> int:
-    """The first row that is as full as most: a title above it has fewer cells."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    if not any(filled):
-        raise ValueError("it is empty")
-    usual = max(statistics.multimode(count for count in filled if count))
-    # An exported index column has no name.
-    return next(
-        index
-        for index, (row, count) in enumerate(zip(rows, filled, strict=True))
-        if count >= usual or (count > 1 and count + (not row[0].strip()) >= usual)
-    )
+def _as_list(codes: Any) -> list[Any]:
+    if codes is None:
+        return []
+    return list(codes) if isinstance(codes, Iterable) and not isinstance(codes, str) else [codes]

@@ -1,0 +1,101 @@
+"""Finding the table in a grid of cells: its header, and the rows and columns that hold data."""
+
+import itertools
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gtjax.errors import DataError, quote
+from gtjax.tables import cells, limits
+from gtjax.tables.raw import TEXT, RawTable
+
+# The header is looked for among this many rows.
+SAMPLE_ROWS = 60
+
+
+def empty() -> DataError:
+    return DataError("It is empty, or starts with nothing but blank rows. Check the file.")
+
+
+def header_row(rows: Sequence[Sequence[str]]) -> int:
+    """The first row that is as full as most: a title above it has fewer cells."""
+    filled = [[cell for cell in row if cell.strip()] for row in rows]
+    if not any(filled):
+        raise empty()
+    occupied = [index for index, row in enumerate(filled) if row]
+    # A preamble may be longer than a short table, so the lower half of the rows sets the norm.
+    lower = [len(filled[index]) for index in occupied[len(occupied) // 2 :]]
+    usual = max(statistics.multimode([count for count in lower if count > 1] or lower))
+    first = next(index for index in occupied if len(filled[index]) >= usual)
+    # A header with an unnamed column, such as an exported index, is less full than its data.
+    above = first - 1
+    if first and len(filled[above]) > (usual > 2 or bool(rows[above] and rows[above][0].strip())):
+        has_numbers = not np.isnan(cells.as_numbers(pd.Index(filled[first]))).all()
+        is_indexed = not rows[above][0].strip() and len(filled[above]) == usual - 1
+        if is_indexed or (has_numbers and 2 * len(filled[above]) > usual):
+            return above
+    return first
+
+
+def from_rows(header: Sequence[str], rows: Sequence[Sequence[str]]) -> RawTable:
+    """The table of rows that are no longer than their header. Short ones end in empty cells."""
+    limits.require_size(len(rows), len(header))
+    columns = itertools.zip_longest(header, *rows, fillvalue="")
+    return from_columns(
+        header,
+        [pa.chunked_array([pa.array(c[1:], TEXT)]) for c in itertools.islice(columns, len(header))],
+    )
+
+
+def from_columns(header: Sequence[str], columns: Sequence[pa.ChunkedArray]) -> RawTable:
+    """The table without its blank rows, unnamed blank columns and repeats of its header."""
+    named: dict[str, pa.ChunkedArray] = {}
+    for position, (heading, column) in enumerate(zip(header, columns, strict=True)):
+        name = " ".join(heading.replace("\ufeff", "").split())
+        if name in named:
+            raise DataError(f"Two columns are called {quote(name)}. Rename one of them.")
+        if name or not _equals(column, "").all():
+            named[name or f"column {position + 1}"] = column
+    limits.require_size(len(columns[0]), len(named))
+    table = pa.table(named)
+    if len(spare := _spare_rows(table)):
+        table = table.filter(~np.isin(np.arange(len(table)), spare))
+    _require_no_summary(table)
+    return RawTable(dict(zip(named, table.columns, strict=True)))
+
+
+def _equals(column: pa.ChunkedArray, text: str) -> np.ndarray:
+    return np.asarray(pc.equal(pc.utf8_trim(column, " \t\u00a0\ufeff"), text), dtype=bool)
+
+
+def _spare_rows(table: pa.Table) -> np.ndarray:
+    """Rows that are blank, or the header again, as files leave when they are pasted together."""
+    first, last = table.columns[0], table.columns[-1]
+    # Only text that is empty or starts with space sorts before "!".
+    suspects = pc.or_(pc.less(first, "!"), pc.equal(last, table.column_names[-1]))
+    rows = np.flatnonzero(np.asarray(suspects, dtype=bool))
+    if not len(rows):
+        return rows
+    part = table.take(rows)
+    blank = [_equals(column, "") for column in part.columns]
+    again = [
+        _equals(column, name) | (unfilled & name.startswith("column "))
+        for name, column, unfilled in zip(part.column_names, part.columns, blank, strict=True)
+    ]
+    return rows[np.all(blank, axis=0) | np.all(again, axis=0)]
+
+
+def _require_no_summary(table: pa.Table) -> None:
+    """A row of totals under a table would be fitted as one more item."""
+    first = table.columns[0]
+    for label in first[-3:].to_pylist():
+        is_summary = cells.fold(label).removesuffix(":") in cells.SUMMARIES
+        if is_summary and pc.sum(pc.equal(first, label)).as_py() == 1:
+            raise DataError(
+                f"The row {quote(label)} at its end looks like a summary of the ratings. Remove "
+                f"that row or, if it is a real {table.column_names[0]}, give it another name."
+            )
