@@ -28,7 +28,8 @@ def read(content: bytes, separators: str) -> RawTable:
     sample = "".join(itertools.islice(_lines(content), grids.SAMPLE_ROWS))[:_SAMPLE_CHARACTERS]
     if not sample.strip():
         raise grids.empty()
-    dialect = clevercsv.Detector().detect(sample, delimiters=list(separators))
+    # Only the double quote quotes here; the detector would also try the apostrophe.
+    dialect = clevercsv.Detector().detect(sample.replace("'", ""), delimiters=list(separators))
     if dialect is None or not (separator := dialect.delimiter):
         raise DataError(
             "Its columns cannot be told apart. Save it as CSV, with a header row and one separator "
@@ -40,9 +41,10 @@ def read(content: bytes, separators: str) -> RawTable:
         header, line = top[grids.header_row([row for row, _ in top])]
         limits.require_size(1, len(header))
         start = sum(len(text.encode()) for text in itertools.islice(_lines(content), line))
-        if quoted := b'"' in content:
-            _require_closed_quotes(content, separator)
-        columns = _columns(pa.py_buffer(content)[start:], separator, len(header), quoted)
+        body, quoted = pa.py_buffer(content)[start:], b'"' in content
+        columns = _columns(body, separator, len(header), quoted)
+    if quoted and any(map(_has_line_breaks, columns)):
+        _require_closed_quotes(content, separator)
     return replace(grids.from_columns(header, columns), decimal_comma=separator == ";")
 
 
@@ -60,14 +62,20 @@ def _cells_of_any_length() -> Iterator[None]:
         csv.field_size_limit(before)
 
 
+def _has_line_breaks(column: pa.ChunkedArray) -> bool:
+    texts = (chunk.buffers()[2].to_pybytes() for chunk in column.chunks if len(chunk))
+    return any(b"\n" in text or b"\r" in text for text in texts)
+
+
 def _require_closed_quotes(content: bytes, separator: str) -> None:
     """A stray quote is harmless within a line, but across lines it would swallow ratings."""
     ends = rf"\x{ord(separator):02x}\r\n"
     within_line = rf'"(?:[^"\r\n]|"")*"[^"{ends}][^{ends}]*'
     cell = rf'(?:"(?:[^"]|"")*" *|{within_line}|(?:[^"{ends}][^{ends}]*)?)'
-    whole = pa.Array.from_buffers(pa.binary(len(content)), 1, [None, pa.py_buffer(content)])
+    bounds = pa.py_buffer(np.array([0, len(content)], np.int64))
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, bounds, pa.py_buffer(content)])
     if not pc.match_substring_regex(whole, rf"\A{cell}(?:[{ends}]{cell})*\z")[0].as_py():
-        sound = pc.extract_regex(whole.cast(pa.binary()), rf"\A(?P<rows>(?:{cell}[{ends}])*)")
+        sound = pc.extract_regex(whole, rf"\A(?P<rows>(?:{cell}[{ends}])*)")
         line = len((sound[0]["rows"].as_py() + b'"').splitlines())
         raise DataError(
             f"A quote opens in line {line:,} and is not closed. Close it, and write any quote "
@@ -102,17 +110,18 @@ def _columns(
         return table.columns
     if threads:  # Arrow numbers its rows only when it reads them in turn.
         return _columns(body, separator, width, quoted, threads=False)
-    cells = zip(*(_fitted(row.text, separator, width) for row in uneven), strict=True)
+    cells = zip(*(_fitted(row, separator, width) for row in uneven), strict=True)
     table = pa.concat_tables([table, pa.table([pa.array(c, TEXT) for c in cells], names)])
     is_uneven = np.isin(np.arange(len(table)), [row.number - 1 for row in uneven])
     return table.take(np.argsort(np.argsort(is_uneven, kind="stable"))).columns
 
 
-def _fitted(row: str, separator: str, width: int) -> list[str]:
-    cells = next(csv.reader(io.StringIO(row), delimiter=separator, skipinitialspace=True))
+def _fitted(row: arrow_csv.InvalidRow, separator: str, width: int) -> list[str]:
+    cells = next(csv.reader(io.StringIO(row.text), delimiter=separator, skipinitialspace=True))
     if "".join(cells[width:]).strip():
         raise DataError(
-            f"The row {quote(row)} has {plural(len(cells), 'cell')}, but the header has {width:,}. "
-            f"Name every column, and put quotes around any cell that holds {separator!r}."
+            f"Row {row.number:,} under the header has {plural(len(cells), 'cell')}, but the header "
+            f"has {width:,}: {quote(row.text)}. Name every column, and put quotes around any cell "
+            f"that holds {separator!r}."
         )
     return (cells + [""] * width)[:width]

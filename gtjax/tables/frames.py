@@ -38,7 +38,7 @@ def select(
             if columns[name].name in blanked and columns[name].hasnans:
                 columns[name] = values.restored(columns[name], blanked[columns[name].name])
         return columns
-    import narwhals
+    import narwhals.stable.v2 as narwhals
 
     try:
         frame = narwhals.from_native(table, eager_only=True)

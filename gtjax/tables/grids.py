@@ -29,7 +29,7 @@ def header_row(rows: Sequence[Sequence[str]]) -> int:
     occupied = [index for index, row in enumerate(filled) if row]
     # A preamble may be longer than a short table, so the lower half of the rows sets the norm.
     lower = [len(filled[index]) for index in occupied[len(occupied) // 2 :]]
-    usual = max(statistics.multimode([count for count in lower if count > 1] or lower))
+    usual = statistics.median_high([count for count in lower if count > 1] or lower)
     first = next(index for index in occupied if len(filled[index]) >= usual)
     # A header with an unnamed column, such as an exported index, is less full than its data.
     above = first - 1

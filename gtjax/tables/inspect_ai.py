@@ -8,7 +8,7 @@ from typing import Any
 from gtjax.errors import DataError
 from gtjax.tables import records
 from gtjax.tables.cells import fold
-from gtjax.tables.raw import RawTable
+from gtjax.tables.raw import RawTable, cell_text
 from gtjax.tables.records import Record
 
 _IDS = ("task", "model", "item", "epoch", "judge")
@@ -55,15 +55,15 @@ def to_table(log: Record) -> RawTable:
     samples = log.get("samples") or ()
     verdicts = [dict(_verdicts(sample.get("scores") or {})) for sample in samples]
     judges = dict.fromkeys(judge for own in verdicts for judge in own)
-    # A scorer that failed outright has no votes, and is not a judge beside its own voters.
     panels = {scorer for scorer, place in judges if place}
     columns: dict[str, list[Record]] = {}
     for scorer, place in judges:
-        if place or scorer not in panels:
-            given = [
-                None if sample.get("invalidation") else own.get((scorer, place))
-                for sample, own in zip(samples, verdicts, strict=True)
-            ]
+        given = [
+            None if sample.get("invalidation") else own.get((scorer, place))
+            for sample, own in zip(samples, verdicts, strict=True)
+        ]
+        # A panel that failed outright has no votes, and is not a judge beside its own members.
+        if place or scorer not in panels or any(map(cell_text, given)):
             columns[f"{scorer}.{place}" if place else scorer] = _ratings(given)
     if not columns:
         raise DataError("It holds no scored samples. Score it first, with inspect score.")

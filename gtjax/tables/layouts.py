@@ -76,6 +76,7 @@ def _rating_columns(table: RawTable, pattern: Pattern) -> dict[str, Fields]:
             f"column called 'id'. If {quote(next(iter(matched)))} is that column, "
             f"{_list_them(pattern)}"
         )
+    _require_none_left_out([name for name in names if name not in matched], matched, pattern)
     free = [field for field in pattern.names if field != SCORE and field not in pattern.listed]
     for column, fields in matched.items():
         if any(cells.fold(fields[field]) in cells.SUMMARIES for field in free):
@@ -84,6 +85,20 @@ def _rating_columns(table: RawTable, pattern: Pattern) -> dict[str, Fields]:
                 f"the ratings. Remove it, or {_list_them(pattern)}"
             )
     return matched
+
+
+def _require_none_left_out(
+    others: list[str], matched: Mapping[str, Fields], pattern: Pattern
+) -> None:
+    """A column typed as 'gpt run2', among others like 'gpt_run1', would lose its ratings."""
+    known = {cells.fold(label) for fields in matched.values() for label in fields.values()}
+    has_word = any(map(str.isalpha, "".join(pattern.parts[::2])))
+    for name, fields in pattern.nearly_matching(others).items():
+        if has_word or known.intersection(map(cells.fold, fields.values())):
+            raise DataError(
+                f"{quote(name)} nearly matches wide={quote(pattern.text)}. If it holds ratings, "
+                f"spell it like {quote(next(iter(matched)))}; if not, rename it."
+            )
 
 
 def _after_the_id(table: RawTable, names: list[str], pattern: Pattern) -> list[str]:

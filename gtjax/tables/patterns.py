@@ -12,6 +12,7 @@ from gtjax.errors import DataError, listing, quote
 from gtjax.tables import limits
 
 _TOKEN = re.compile(r"(\{[^{}]*\}|\*)")
+_JOINERS = re.compile(r"[-_ ]+")
 
 Fields = dict[str, str]
 
@@ -49,6 +50,12 @@ class Pattern:
             f"{listing(longest[name].values())}. List the values of a field in the pattern, as in "
             f"{{{field}:{longest[name][field]}|...}}."
         )
+
+    def nearly_matching(self, names: Iterable[str]) -> dict[str, Fields]:
+        """The names that would match if a space, an underscore and a hyphen were all alike."""
+        plain = {_JOINERS.sub("_", name): name for name in names}
+        loose = Pattern(_JOINERS.sub("_", self.text))._split(list(plain), "?")
+        return {plain[name]: fields for name, fields in loose.items()}
 
     def _split(self, names: list[str], laziness: str) -> dict[str, Fields]:
         pieces, seen = [], set()

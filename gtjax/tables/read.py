@@ -113,8 +113,8 @@ def _naming(path: Path) -> Iterator[None]:
         raise DataError(f"Cannot read {str(path)!r}. {error}") from None
     except pa.ArrowInvalid as error:
         raise DataError(
-            f"Cannot read {str(path)!r}: {error}. Check that no row is longer than the limit of "
-            f"{limits.MAX_ROW_BYTES:,} bytes."
+            f"Cannot read {str(path)!r}: {error}. Check that every quote is closed, and that no row "
+            f"is longer than the limit of {limits.MAX_ROW_BYTES:,} bytes."
         ) from None
     except UnicodeError as error:
         raise DataError(f"Cannot read {str(path)!r}: {error}. Remove that character.") from None
@@ -146,15 +146,13 @@ def _sheets(
     elif kind == "inspect" and suffix == "eval":
         table = inspect_ai.read_archive(path)
     elif kind in ("csv", "tsv"):
-        table = delimited.read(
-            _text(path).encode(), "\t" if format == "tsv" else delimited.SEPARATORS
-        )
+        table = delimited.read(_utf8(path), "\t" if format == "tsv" else delimited.SEPARATORS)
     else:
-        table = documents.read(_text(path), format)
+        table = documents.read(_utf8(path).decode(), format)
     return {"": (table, {})}
 
 
-def _text(path: Path) -> str:
+def _utf8(path: Path) -> bytes:
     import charset_normalizer
 
     text = charset_normalizer.from_path(
@@ -162,10 +160,10 @@ def _text(path: Path) -> str:
     ).best()
     if text is None or "\0" in str(text):
         raise DataError(
-            "It is not text in UTF-8, UTF-16 or Windows-1252. Name its format, or save it as CSV in "
-            "UTF-8."
+            "It is not text in UTF-8, UTF-16 or Windows-1252, or holds a NUL character. Name its "
+            "format, or save it as CSV in UTF-8."
         )
-    return str(text)
+    return text.raw if text.encoding == "utf_8" and not text.bom else str(text).encode()
 
 
 def _codes_by_column(missing: Any, table: RawTable) -> dict[str, list[Any]]:

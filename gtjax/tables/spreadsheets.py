@@ -20,18 +20,22 @@ def read(path: Path, sheet: str | None) -> dict[str, tuple[RawTable, dict[str, s
 
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=True)
+                for name in book.sheet_names
+            }
     except CalamineError as error:
         raise DataError(
             f"It is not a readable workbook ({error}). Save it again as .xlsx, with no password."
         ) from None
-    filled = [name for name in sheets if sheets[name].height]
+    # Ratings need an id beside them, so a sheet with one column holds only notes.
+    filled = [name for name in sheets if sheets[name].height and sheets[name].width > 1]
     return {name: (_table(sheets[name]), fields) for name, fields in _chosen(filled, sheet).items()}
 
 
 def _chosen(names: list[str], sheet: str | None) -> dict[str, dict[str, str]]:
     if not names:
-        raise DataError("Every sheet is empty. Check the file.")
+        raise DataError("No sheet has a table of two columns or more. Check the file.")
     if sheet is None and len(names) > 1:
         raise DataError(
             f"It has several sheets: {listing(names)}. Pick one with sheet={quote(names[0])}, or "

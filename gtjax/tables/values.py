@@ -4,7 +4,7 @@ A reader cannot know which columns are ids, so `001`, and `1.1` beside `1.10`, s
 does `NA` among other text. A fit reads such cells again once it knows that they are ratings.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -36,8 +36,7 @@ def to_frame(table: RawTable, missing: Mapping[str, Sequence[Any]]) -> pd.DataFr
         column, codes = table.columns[name], missing.get(name, ())
         return _settled(column, codes, name in table.ids, table.decimal_comma)
 
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow works without the interpreter's lock.
-        columns = dict(zip(table.columns, pool.map(settle, table.columns), strict=True))
+    columns = dict(zip(table.columns, _in_parallel(settle, table.columns), strict=True))
     frame = pd.DataFrame({name: column.values for name, column in columns.items()}, copy=False)
     # With one spelling for all its gaps, a column can be put back whatever rows are left of it.
     blanked = {n: c.blanked[0] for n, c in columns.items() if len(c.blanked) == 1 and c.blanked[0]}
@@ -75,16 +74,23 @@ def _measurements(column: pa.ChunkedArray, missing: Sequence[Any]) -> pd.Series 
     if not _matches(column[:100], r"^-?\d\d?\.\d{4}|\d\.\d{6}").any():
         return None
     gaps = pa.array(["", "NA", "N/A", "null", *map(str, missing)], TEXT)
+
+    def parse(text: pa.Array) -> pa.Array:
+        absent = pc.is_in(text, gaps)
+        return (pc.if_else(absent, None, text) if absent.true_count else text).cast(pa.float64())
+
     try:
-        parts = [_without(part, pc.is_in(part, gaps)).cast(pa.float64()) for part in column.chunks]
+        parts = _in_parallel(parse, column.chunks)
     except pa.ArrowInvalid:
         return None
     numbers = pa.chunked_array(parts).to_pandas()
     return numbers.mask(numbers.isin(_numeric(missing))) if missing else numbers
 
 
-def _without(text: pa.Array, gaps: pa.Array) -> pa.Array:
-    return pc.if_else(gaps, None, text) if gaps.true_count else text
+def _in_parallel(function: Callable[[Any], Any], inputs: Iterable[Any]) -> list[Any]:
+    """Arrow works without the interpreter's lock, so threads help."""
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return list(pool.map(function, inputs))
 
 
 def _from_text(
@@ -101,6 +107,9 @@ def _from_text(
         # An accent typed as one character or as two is the same accent.
         written = pa.array(pd.Series(written.to_pylist()).str.normalize("NFC"), TEXT)
     trimmed = pc.utf8_trim(written, _SPACE)
+    if not trimmed.equals(written):
+        # After a typed space, the parser takes quotes for part of the cell.
+        trimmed = pc.utf8_trim(pc.replace_substring_regex(written, r'^ +"(.*)" *$', r"\1"), _SPACE)
     folded = pc.utf8_lower(trimmed)
     digits = _with_decimal_points(folded, decimal_comma)
     is_number = pc.match_substring_regex(digits, _NUMBER)
