@@ -112,7 +112,7 @@ def _from_split(document: Record) -> list[Record]:
     try:
         rows = [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
         keys = document.get("index")
-        return rows if keys is None else [_keyed(*pair) for pair in zip(keys, rows, strict=True)]
+        return [*rows] if keys is None else [_keyed(*pair) for pair in zip(keys, rows, strict=True)]
     except (TypeError, ValueError):
         raise DataError(
             "Its data do not match its columns. Save it as a list of objects."

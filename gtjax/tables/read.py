@@ -163,7 +163,7 @@ def _utf8(path: Path) -> bytes:
             "It is not text in UTF-8, UTF-16 or Windows-1252, or holds a NUL character. Name its "
             "format, or save it as CSV in UTF-8."
         )
-    return text.raw if text.encoding == "utf_8" and not text.bom else str(text).encode()
+    return bytes(text.raw) if text.encoding == "utf_8" and not text.bom else str(text).encode()
 
 
 def _codes_by_column(missing: Any, table: RawTable) -> dict[str, list[Any]]:
