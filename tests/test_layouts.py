@@ -124,6 +124,13 @@ def test_a_doubtful_wide_table_names_the_cause(columns, wide, message):
         gt.read({"item": ["q1", "q2"]} | columns, wide=wide)
 
 
+def test_the_first_judge_is_not_taken_for_an_id():
+    with pytest.raises(gt.DataError, match="'a' is not an id"):
+        gt.read({"a": [70, 55, 90], "b": [65, 50, 92], "c": [72, 60, 85]}, wide="{judge}")
+    for ids in ([3, 1, 2], [5321, 88, 1042]):
+        assert gt.read({"essay": ids, "b": [1, 5, 3]}, wide="{judge}")["essay"].tolist() == ids
+
+
 def test_listed_values_pick_the_columns():
     table = {"item": [1], "text": ["x"], "a": [1], "b": [2], "mean": [1.5]}
     assert gt.read(table, wide="{judge:a|b}")["score"].tolist() == [1, 2]

@@ -275,6 +275,12 @@ def test_frames_of_each_library(make):
     assert_expected(gt.read(make(RECORDS)))
 
 
+def test_columns_of_mixed_values_or_bytes():
+    table = gt.read({"image": [b"\xff", b"\xfe"], "score": [1, "N/A"]})
+    assert table["image"].nunique() == 2
+    np.testing.assert_array_equal(table["score"], [1, np.nan])
+
+
 def test_a_polars_enum_gives_the_order_of_levels():
     grades = pl.DataFrame({"grade": ["mid", "low", "-"]}, {"grade": pl.Enum(["low", "mid", "-"])})
     grade = gt.read(grades, missing="-")["grade"]

@@ -1,5 +1,6 @@
 """Whatever table the user holds, as pandas columns."""
 
+import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -95,17 +96,16 @@ def read_parquet(path: Path) -> RawTable:
 
 def _arrow_columns(name: str, column: pd.Series) -> Mapping[str, pa.ChunkedArray]:
     """One column as it is, or a column for each field of its structs and lists."""
-    try:
+    # Arrow refuses values of several types, and bytes that are not text.
+    with contextlib.suppress(pa.ArrowException, OverflowError):
         cells = pa.table({name: column}).column(0)
-    except (pa.ArrowException, OverflowError):
-        cells = None  # It holds values of several types.
-    if cells is None or pa.types.is_nested(cells.type):
-        objects = column.astype(object).where(column.notna(), None).tolist()
-        return records.to_table([{name: value} for value in objects]).columns
-    # Integers with gaps would become floats, in which long ids merge.
-    has_gaps = pa.types.is_integer(cells.type) and cells.null_count
-    keeps_type = getattr(column.dtype, "ordered", False) or pa.types.is_primitive(cells.type)
-    return {name: cells if keeps_type and not has_gaps else cells.cast(TEXT)}
+        # Integers with gaps would become floats, in which long ids merge.
+        has_gaps = pa.types.is_integer(cells.type) and cells.null_count
+        keeps_type = getattr(column.dtype, "ordered", False) or pa.types.is_primitive(cells.type)
+        if not pa.types.is_nested(cells.type):
+            return {name: cells if keeps_type and not has_gaps else cells.cast(TEXT)}
+    objects = column.astype(object).where(column.notna(), None).tolist()
+    return records.to_table([{name: value} for value in objects]).columns
 
 
 def position(name: str, available: list[Any]) -> int:

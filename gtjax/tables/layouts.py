@@ -18,6 +18,7 @@ from gtjax.tables.raw import TEXT, RawTable, joined, text_column
 SCORE = "score"
 
 _ID_NAME = re.compile(r"(^|[\W_])id$", re.IGNORECASE)
+_OBJECT_NAMES = ("item", "subject", "target", "person", "sample", "case", "question", "index")
 
 
 def lengthened(table: RawTable, pattern: Pattern) -> RawTable:
@@ -109,13 +110,16 @@ def _after_the_id(table: RawTable, names: list[str], pattern: Pattern) -> list[s
     }
     rest = [name for name in names if name != first]
     distinct = pa.table({n: c.cast(TEXT) for n, c in ids.items()}).group_by(list(ids)).aggregate([])
-    numbers = _numbers(table.columns[first])
-    if len(distinct) < table.rows or np.any(numbers[np.isfinite(numbers)] % 1):
+    numbers = {name: _numbers(table.columns[name]) for name in names}
+    ratings = np.concatenate([[], *map(numbers.__getitem__, rest)])
+    is_named = first not in names or cells.fold(first) in _OBJECT_NAMES
+    if len(distinct) < table.rows or (not is_named and _could_be_ratings(numbers[first], ratings)):
         raise DataError(
-            f"wide={quote(pattern.text)} matches any column, and {listing(ids)} is not an id that "
-            f"differs in every row. To say which columns hold ratings, {_list_them(pattern)}"
+            f"wide={quote(pattern.text)} matches any column, and {listing(ids)} is not an id: it "
+            "repeats, or looks like ratings. Add a column called 'id', or "
+            f"{_list_them(pattern)}"
         )
-    kinds = {name: np.isnan(_numbers(table.columns[name])) for name in rest}
+    kinds = {name: np.isnan(numbers[name]) for name in rest}
     text = [name for name, is_text in kinds.items() if len(is_text) and is_text.all()]
     if text and not all(is_text.all() for is_text in kinds.values()):
         raise DataError(
@@ -123,6 +127,13 @@ def _after_the_id(table: RawTable, names: list[str], pattern: Pattern) -> list[s
             f"in other columns. To say which columns hold ratings, {_list_them(pattern)}"
         )
     return rest
+
+
+def _could_be_ratings(numbers: np.ndarray, ratings: np.ndarray) -> bool:
+    """Whether numbers lie among the ratings, and are not a plain numbering of the rows."""
+    if not len(numbers) or not np.isfinite(numbers).all() or (np.diff(np.sort(numbers)) == 1).all():
+        return False
+    return bool((ratings <= numbers.max()).any() and (ratings >= np.median(numbers)).any())
 
 
 def _numbers(column: pa.ChunkedArray) -> np.ndarray:
@@ -135,7 +146,7 @@ def _numbers(column: pa.ChunkedArray) -> np.ndarray:
 def _list_them(pattern: Pattern) -> str:
     field = next((name for name in pattern.names if name != SCORE), SCORE)
     example = pattern.text.replace(f"{{{field}}}", f"{{{field}:first|second}}")
-    return f"list the values of the field, as in wide={example!r}."
+    return f"list the field's values, as in wide={example!r}."
 
 
 def _require_new_names(new: list[str], kept: list[str], pattern: Pattern) -> None:

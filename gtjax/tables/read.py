@@ -116,8 +116,8 @@ def _naming(path: Path) -> Iterator[None]:
             f"Cannot read {str(path)!r}: {error}. Check that every quote is closed, and that no row "
             f"is longer than the limit of {limits.MAX_ROW_BYTES:,} bytes."
         ) from None
-    except UnicodeError as error:
-        raise DataError(f"Cannot read {str(path)!r}: {error}. Remove that character.") from None
+    except ValueError as error:  # Such as half a surrogate pair, or an integer of 5,000 digits.
+        raise DataError(f"Cannot read {str(path)!r}: {error}. Correct that value.") from None
 
 
 def _long(table: RawTable, layout: Pattern | None, fields: Fields) -> RawTable:
