@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gtjax.answers.agreement import agreement as agreement
     from gtjax.answers.consistency import consistency as consistency
+    from gtjax.answers.examples import example as example
     from gtjax.answers.icc import icc as icc
     from gtjax.answers.plan import plan as plan
     from gtjax.answers.preflight import preflight as preflight
@@ -55,6 +56,7 @@ _HOMES = {
     "consistency": "answers.consistency",
     "dstudy": "answers.reliability",
     "enable_compile_cache": "runtime",
+    "example": "answers.examples",
     "fit": "engines.fitting",
     "icc": "answers.icc",
     "Batch": "declare.batch",

@@ -104,3 +104,15 @@ def test_too_many_parameters_are_refused_before_compiling(compilations):
 def test_bad_options(keywords, message):
     with pytest.raises(gt.DesignError, match=message):
         gt.fit(TABLE, "score", DESIGN, **keywords)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binary"])
+@pytest.mark.parametrize("words", [("FALSE", "true"), ("no", "Yes "), ("fail", "pass")])
+def test_verdicts_need_no_declaring(family, words):
+    table, design = oracles.panel(item=40, judge=3), gt.Design("item", ["judge"])
+    passed = (table["score"] > 0.3).astype(int)
+    fits = (
+        gt.fit(table.assign(score=own), "score", design, family=family)
+        for own in (passed, passed.map(dict(enumerate(words))))
+    )
+    np.testing.assert_allclose(*(fit.coef for fit in fits))

@@ -13,7 +13,6 @@ from gtjax.tables import cells
 
 MAX_LEVELS = 101
 
-_NEGATIVE_AND_POSITIVE = (("no", "yes"), ("n", "y"), ("fail", "pass"), ("incorrect", "correct"))
 
 
 def _key(label: Any) -> float | str:
@@ -114,7 +113,7 @@ def _infer_levels(name: str, spelling: dict[Any, Any], family: Family, counted: 
             f"{quote(name)} is declared ordinal, but has fractional scores among {counted} If they "
             "are averages, leave the family Gaussian; if they are grades, list them in levels=."
         )
-    order = next((list(pair) for pair in _NEGATIVE_AND_POSITIVE if set(pair) == set(order)), order)
+    order = next((list(pair) for pair in cells.VERDICTS if set(pair) == set(order)), order)
     labels = [spelling[key] for key in order]
     return [
         int(label) if isinstance(label, float) and label.is_integer() else label for label in labels

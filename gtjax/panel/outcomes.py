@@ -27,14 +27,17 @@ def tally(column: pd.Series, wrong: np.ndarray, describe: DescribeRow) -> str:
 def gaussian_scores(
     name: str, column: pd.Series, family: Family, describe: DescribeRow
 ) -> np.ndarray:
-    """Finite numbers inside any declared range."""
+    """Finite numbers inside any declared range. A column of verdicts, such as pass or fail, is 1 or 0."""
     if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_complex_dtype(column):
         scores = column.to_numpy(dtype=float, na_value=np.nan)
     else:
         codes, distinct = pd.factorize(column.astype(str).where(column.notna(), ""))
         numbers = cells.as_numbers(distinct)
-        numbers[distinct == "True"], numbers[distinct == "False"] = 1.0, 0.0
-        text = np.isnan(numbers) & ~distinct.map(cells.fold).isin(cells.MISSING)
+        folded = distinct.map(cells.fold)
+        for negative, positive in cells.VERDICTS:
+            if folded.isin([negative, positive, *cells.MISSING]).all():
+                numbers = np.select([folded == negative, folded == positive], [0.0, 1.0], np.nan)
+        text = np.isnan(numbers) & ~folded.isin(cells.MISSING)
         if text.any():
             raise DataError(
                 f"{quote(name)} should hold numbers, but has {tally(column, text[codes], describe)} "

@@ -169,7 +169,7 @@ def columns_of(
     if is_array(data):
         data = _long_table(data, names, design, more)
     wanted = [*more, *design.columns, *names, *(design.batch.columns if design.batch else ())]
-    columns = frames.select(data, list(dict.fromkeys(wanted)))
+    columns = frames.select(data, list(dict.fromkeys(wanted)), ids=[*more, *design.columns])
     if not 0 < len(columns[names[0]]) <= MAX_ROWS:
         raise DataError(
             f"The table has {len(columns[names[0]]):,} rows; a fit takes 1 to {MAX_ROWS:,}. "
