@@ -131,4 +131,4 @@ def test_a_rare_label_is_named_beside_both_scales():
 def test_failures_are_counted_by_judge():
     table = oracles.panel(item=40, judge=3)
     table.loc[[1, 4, 7, 2], "score"] = np.nan
-    assert "Missing by judge: 1 3, 2 1." in notes(table)
+    assert "Missing by judge: 1 (3), 2 (1)." in notes(table)

@@ -133,7 +133,12 @@ class Pilot(Result):
 
     def _phrase(self, row: pd.Series, columns: list[str]) -> str:
         nouns = {"n_items": "item", "n_replicates": "replicate"}
-        return " x ".join(plural(row[name], nouns.get(name, name[2:])) for name in columns)
+        design, text = self.study.design, ""
+        for name in columns:
+            # The items are shared among the strata, not multiplied by them.
+            joint = " among " if name[2:] in design.closure(design.objects) else " x "
+            text += joint * bool(text) + plural(row[name], nouns.get(name, name[2:]))
+        return text
 
     def _tables(self) -> list[Table]:
         frame, target = self._frame, self.width_target

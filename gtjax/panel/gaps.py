@@ -71,7 +71,7 @@ def notes(panel: Panel) -> tuple[list[str], list[str]]:
             lost, due = lost + absent, due + absent
         if failures and (failed := np.flatnonzero(lost)).size and column not in design.nested:
             failed = failed[np.argsort(-lost[failed], kind="stable")]
-            cases = ", ".join(f"{quote(labels[k])} {lost[k]:,.0f}" for k in failed[:8])
+            cases = ", ".join(f"{quote(labels[k])} ({lost[k]:,.0f})" for k in failed[:8])
             more = f" and {len(failed) - 8:,} more" * (len(failed) > 8)
             sentences.append(f"Missing by {column}: {cases}{more}.")
         worst = int(np.argmax(lost / np.maximum(due, 1)))

@@ -120,7 +120,7 @@ class Study(Result):
                 "outcome": dimension,
                 "variance": variance,
                 "share": variance / variance.sum(),
-                "se": np.where(se > 0, se, np.nan),
+                "se": np.where((se > 0) & (variance > 0), se, np.nan),
                 "lower": np.clip(lower, 0.0, variance),
                 "upper": np.maximum(upper, variance),
                 "at_boundary": variance == 0,

@@ -34,8 +34,8 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; m
 h1 { font-size: 1.6rem; line-height: 1.25; }
 h2 { font-size: 1.2rem; margin-top: 2rem; border-bottom: 1px solid #ccd3dc; }
 li { margin-bottom: 0.5rem; }
-figure { margin: 1.5rem 0; overflow-x: auto; }
-img { width: 100%; min-width: 30rem; max-width: 44rem; }
+figure { margin: 1.5rem 0; }
+img { width: 100%; max-width: 44rem; }
 section { margin: 1.5rem 0; }
 section p { color: #4a5565; font-size: 0.9rem; margin: 0.4rem 0; }
 section strong { color: #1c2430; font-size: 1rem; }
