@@ -1,7 +1,7 @@
 """Timed fits by other programs, each in a process of its own.
 
 R needs lme4, glmmTMB, ordinal and jsonlite; set RSCRIPT if Rscript is not on the path. The Python
-peers are mixedlm and GeneralizIT.
+peers are mixedlm, glmm and GeneralizIT.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import io
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -53,7 +54,7 @@ def run(
                 [*command, f"{folder}/job.json"],
                 capture_output=True,
                 text=True,
-                timeout=patience + 5,
+                timeout=patience + 3,
                 check=True,
             )
         except subprocess.TimeoutExpired:
@@ -79,6 +80,19 @@ def _python_peer(job: dict) -> None:
                     job["formula"], ratings, family=mixedlm.families.Binomial(link=job["link"])
                 )
             deviance = fit.deviance
+        elif job["program"] == "glmm":
+            import glmm
+
+            family = (
+                {} if job["link"] == "identity" else {"family": "binomial", "link": job["link"]}
+            )
+            for source in re.findall(r"\| (\S+)\)", job["formula"]):
+                ratings[source.replace(":", "_")] = (
+                    ratings.groupby(source.split(":")).ngroup().astype(str)
+                )
+            start = time.perf_counter()
+            fit = glmm.fit(ratings, job["formula"].replace(":", "_"), satterthwaite=False, **family)
+            deviance = -2 * fit.loglik
         else:
             from generalizit import GeneralizIT
 

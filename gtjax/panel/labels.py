@@ -14,7 +14,6 @@ from gtjax.tables import cells
 MAX_LEVELS = 101
 
 
-
 def _key(label: Any) -> float | str:
     """What a label is matched by: 1, 1.0, '1' and 'True' are one label, as are 'Yes' and 'yes '."""
     text = cells.fold(label)

@@ -13,7 +13,13 @@ SUMMARIES = frozenset(
     {"total", "totals", "grand total", "subtotal", "sum", "mean", "average", "avg", "median"}
 )
 # Labels whose order needs no declaring, the negative first.
-VERDICTS = (("false", "true"), ("no", "yes"), ("n", "y"), ("fail", "pass"), ("incorrect", "correct"))
+VERDICTS = (
+    ("false", "true"),
+    ("no", "yes"),
+    ("n", "y"),
+    ("fail", "pass"),
+    ("incorrect", "correct"),
+)
 
 
 def fold(value: Any) -> str:

@@ -34,7 +34,7 @@ def read_archive(path: Path) -> RawTable:
         from inspect_ai.log import read_eval_log
     except ImportError:
         raise DataError(
-            'A .eval log needs Inspect AI. Install it with pip install inspect-ai, or '
+            "A .eval log needs Inspect AI. Install it with pip install inspect-ai, or "
             "convert the log with inspect log convert --to json."
         ) from None
     try:
