@@ -16,6 +16,8 @@ T = TypeVar("T")
 _PATIENCE = 2.0
 # On arrays below this size, optimising the machine code takes longer than it ever saves.
 _SMALL = 30_000
+# Arrays are padded to about the first of these, and up to the second by as much as double.
+_SMALLEST, _ROOMY = 2048, 12_000
 _UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 
@@ -43,10 +45,17 @@ def compiled(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
     return run
 
 
-def padded_size(size: int, least: int = 1) -> int:
+def padded_size(size: int) -> int:
     """Round up by at most a quarter, to a size that many inputs share and so compile once."""
     step = 1 << max(size.bit_length() - 3, 0)
-    return max(least, -(-size // step) * step)
+    return -(-size // step) * step
+
+
+def roomy_size(size: int, entries_each: float = 1.0) -> int:
+    """`padded_size`, but a power of two while the array is so small that compiling costs far more."""
+    if size * entries_each > _ROOMY:
+        return padded_size(size)
+    return 1 << (max(size, int(_SMALLEST / entries_each / 2) + 1) - 1).bit_length()
 
 
 class Progress:

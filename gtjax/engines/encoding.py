@@ -8,7 +8,8 @@ import pandas as pd
 
 from gtjax.declare import latent
 from gtjax.declare.family import Family
-from gtjax.panel.grouping import Codes, combine, first_rows
+from gtjax.engines.tiling import Tiling, room_for
+from gtjax.panel.grouping import combine, first_rows
 from gtjax.panel.panel import Panel
 from gtjax.runtime import padded_size
 from gtjax_kernels import linalg, sites
@@ -26,9 +27,9 @@ def spacing(gaps: int) -> np.ndarray:
     return running - running.mean(axis=0)
 
 
-def ratings(families: tuple[Family, ...], values: np.ndarray, slots: Codes) -> sites.Ratings:
+def ratings(families: tuple[Family, ...], values: np.ndarray, tiling: Tiling) -> sites.Ratings:
     """Rows with their slots. Identical labels in one slot collapse to a weight."""
-    xp = linalg.namespace(values)
+    xp, slots = linalg.namespace(values), tiling.slots
     weight = (~xp.isnan(values)).any(axis=1).astype(float)
     if xp is np and np.bincount(slots).max() > 1:
         columns = (pd.factorize(column, use_na_sentinel=False) for column in values.T)
@@ -36,7 +37,7 @@ def ratings(families: tuple[Family, ...], values: np.ndarray, slots: Codes) -> s
         distinct, count = combine(parts, len(slots))
         weight, rows = np.bincount(distinct).astype(float), first_rows(distinct, count)
         values, slots = values[rows], slots[rows]
-    padding = (0, padded_size(len(slots)) - len(slots))
+    padding = (0, room_for(len(slots), tiling.plan.effects.shape[1]) - len(slots))
     values, slots = xp.pad(values, (padding, (0, 0)), "edge"), np.pad(slots, padding, "edge")
 
     spans, groups = latent.spans(families), list[sites.Scores | sites.Ordered | sites.Classes]()

@@ -53,7 +53,7 @@ class Objective:
         ]
         likelihood = laplace.Likelihood(
             self.tiling.plan,
-            encoding.ratings(panel.families, self.values, self.tiling.slots),
+            encoding.ratings(panel.families, self.values, self.tiling),
             np.float64(restricted),
             *self.likeness,
             xp.concatenate([np.zeros(0), *gap_counts]),

@@ -33,10 +33,8 @@ class Bootstrap:
         )
         self.units = min(objects, _MOST_UNITS)
         self.unit = np.random.default_rng(0).permutation(objects)[rank] % self.units
-        weights = _exponentials()[: self.units]
-        self.weights = (weights / weights.mean(axis=0) - 1.0) * np.sqrt(
-            (self.units + 1) / (self.units - 1)
-        )
+        self.gammas = _exponentials()[: self.units]
+        self.means = self.gammas.mean(axis=0)
 
     def deviations(self, influence: np.ndarray, lead: np.ndarray) -> np.ndarray:
         """Draws of each statistic's error, from its influence by object.
@@ -48,7 +46,9 @@ class Bootstrap:
         df = np.clip(
             2.0 * np.sum(lead**2) ** 2 / (len(lead) * np.var(lead**2) + 1e-300), 4.0, self.units + 3
         )
-        return pooled @ self.weights * np.sqrt(df / draws.chi_square(float(df), _TAILS))
+        weighted = pooled @ self.gammas / self.means - pooled.sum(axis=1, keepdims=True)
+        unbiased = (self.units + 1) / (self.units - 1)
+        return weighted * np.sqrt(unbiased * df / draws.chi_square(float(df), _TAILS))
 
 
 def smooth(

@@ -13,13 +13,14 @@ from gtjax.declare.formula import Term
 from gtjax.engines import chain as chains
 from gtjax.engines.chain import Chain, Level, carriers
 from gtjax.panel.grouping import Codes, Grouping, combine, compact, first_rows, rank_within
-from gtjax.runtime import padded_size
+from gtjax.runtime import padded_size, roomy_size
 from gtjax_kernels import blocks
 
 # Tiles of another size compile separately, which costs as much as this many padded slots.
 _SIZE_CLASS = 60_000
 # Copies of a level's arrays that are alive while the Hessian is taken.
 _COPIES = 24
+_FEW_SLOTS = 16_384
 
 Require = Callable[[float, Term], None]
 
@@ -57,13 +58,23 @@ def lay_out(
     outer = builder.outer(eliminate_mean)
     tiles, slot_of_cell = builder.tiles()
 
-    sizes = [padded_size(cells.levels(source)) for source in sources]
-    effects = np.zeros((len(sources), sum(part.size for part in tiles)), dtype=np.uint32)
+    sizes, slots = list(map(cells.levels, sources)), sum(part.size for part in tiles)
+    sizes[-1] += room_for(sum(sizes), slots) - sum(sizes)
+    effects = np.zeros((len(sources), slots), dtype=np.uint32)
     for index, source in enumerate(sources):
         effects[index, slot_of_cell] = sum(sizes[:index]) + cells.groups(source)[0]
     owners = np.repeat(np.eye(len(sources)), sizes, axis=1)
     return Tiling(
         blocks.Plan(tiles, outer, effects, owners), slot_of_cell[cell_of_row], builder.bytes
+    )
+
+
+def room_for(size: int, slots: int) -> int:
+    """Pad a count of rows or levels to follow the slots, so that it seldom compiles anything anew."""
+    return (
+        -(-size // slots) * slots
+        if slots <= _FEW_SLOTS and size <= 4 * slots
+        else padded_size(size)
     )
 
 
@@ -221,7 +232,7 @@ class _Builder:
         rank = _rank(cells, key, top)
         objects = np.zeros(patterns, dtype=np.int64)
         np.maximum.at(objects, pattern[condition], rank + 1)
-        height = _tile_height(objects, width)
+        height = _tile_height(objects, width, self.dimension)
         tiles_each = -(-objects // height)
         tile_patterns = np.repeat(np.arange(patterns), tiles_each)
         tile_patterns = np.pad(
@@ -306,9 +317,11 @@ def _boundary(
     return blocks.Boundary(loadings, flat, pair)
 
 
-def _tile_height(objects: Codes, width: float) -> int:
+def _tile_height(objects: Codes, width: float, dimension: int | None = None) -> int:
     """Objects in a tile: taller tiles pad more, and shorter ones write to the front more often."""
     tallest = padded_size(int(objects.max()))
+    if dimension is not None and len(objects) == 1:
+        return roomy_size(int(objects[0]), width * dimension**2)
     heights = [tallest, *(2**power for power in range(tallest.bit_length() - 1))]
     return min(heights, key=lambda height: np.sum(-(-objects // height)) * (height + width / 16))
 

@@ -60,7 +60,9 @@ def assess(
         found = wishart.by_moments(data, shape.solver, task.cone)
     else:
         limits = task.tolerance, task.max_steps
-        found = wishart.estimate(data, moments, task.cone, *limits, options.freedom, options.method)
+        found = wishart.estimate(
+            data, moments, task.cone, *limits, options.freedom, options.method, differentiable=False
+        )
 
     def score(form: Float[Array, " entry"]) -> Answer:
         """Summing the sources before drawing leaves three rows of draws, not one for each."""

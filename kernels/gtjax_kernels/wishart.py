@@ -104,6 +104,7 @@ def estimate(
     max_steps: ArrayLike,
     freedom: Freedom,
     method: search.Method = "newton",
+    differentiable: bool = True,
 ) -> Estimate:
     """One whole fit, with derivatives in the mean squares by the implicit function theorem."""
     working = standardise(data, moments, cone, freedom)
@@ -115,11 +116,14 @@ def estimate(
     def deviance(point: Array) -> Array:
         return strata.deviance(point.reshape(moments.shape), working.strata)
 
-    information = strata.information(found.point.reshape(moments.shape), data.df, data.loadings)
-    point = implicit(fixed.cone, jax.grad(deviance), found.point, information)
+    point, value = found.point, found.deviance
+    if differentiable:
+        information = strata.information(point.reshape(moments.shape), data.df, data.loadings)
+        point = implicit(fixed.cone, jax.grad(deviance), point, information)
+        value = deviance(point)
     return Estimate(
         *restore(fixed, point, found.curvature.vcov),
-        deviance(point) + working.constant,
+        value + working.constant,
         (found.stationarity <= tolerance) & (found.curvature.smallest >= SADDLE),
         jnp.asarray(working.no_residual),
     )
