@@ -20,10 +20,10 @@ class FitError(ValueError):
 
 def quote(value: Any) -> str:
     """A user's label as it should appear in a message."""
-    value = value.item() if hasattr(value, "item") else value
+    value = value.item() if getattr(value, "shape", None) == () else value
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         value = int(value)
-    text = repr(value)
+    text = repr(value) if isinstance(value, str) else " ".join(repr(value).split())
     return text if len(text) <= 60 else f"{text[:56]}...{text[-1]}"
 
 

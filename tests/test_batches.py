@@ -102,6 +102,8 @@ def test_the_bootstrap_matches_the_exact_interval_for_g(kind):
     found, exact = (oracles.row(gt.reliability(fit, interval=own)) for own in (drawn, "pivotal"))
     for name in ("G_lower", "G_upper"):
         assert found[name] == pytest.approx(exact[name], abs=0.012)
+    assert drawn.note in " ".join(repr(gt.icc(fit, interval=drawn)).split())
+    assert gt.report(fit, drawn).html.count("<img") == 3
     other = gt.fit(gt.simulate(MODEL, n_items=300, seed=1), "score", DESIGN)
     with pytest.raises(gt.DesignError, match="another fit"):
         gt.reliability(other, interval=drawn)

@@ -126,3 +126,15 @@ def test_real_calls(shared):
     fit = gt.fit(ratings, "first", declared)
     assert fit.accepted
     assert oracles.variances(fit)["Call"] > 0
+
+
+def test_correlation_by_level_leaves_out_the_other_facet():
+    table = oracles.grid(judge=3, prompt=3, item=1500).eval(
+        "call = (3 * judge + prompt) * 300 + item // 5"
+    )
+    known = {"item": 1.0, "item:prompt": 2.0, "call": 0.5, "Residual": 0.5}
+    table["score"] = oracles.draw(table, known, 0)[:, 0]
+    declared = gt.Design("item", ["judge", "prompt"], batch=gt.Batch(id="call", by="judge"))
+    frame = gt.fit(table, "score", declared).call_correlations
+    assert np.all(np.abs(frame["correlation"] - 0.5) < 3 * frame["se"])
+    assert frame["se"].max() < 0.08

@@ -127,3 +127,17 @@ def test_bad_input_is_refused_before_compiling(compilations):
     with pytest.raises(gt.DesignError, match=r"'judge' must be a whole number, 2 or more"):
         gt.Estimator(ONE, {"item": 5, "judge": 1})
     assert not compilations
+
+
+def test_a_declared_grade_may_be_absent(x64):
+    grades = np.digitize(
+        scores(3, {"item": 1.0, "judge": 0.3, "Residual": 1.0}, item=40, judge=4), [-1, 1]
+    )
+    family = gt.Family("ordinal", levels=[-1, 0, 0.5, 1, 2, 3])
+    fit = gt.fit(grades, "a", ONE, family=family)
+    found = gt.Estimator(ONE, {"item": 40, "judge": 4}, family=family)(grades)
+    assert pytest.approx(oracles.row(gt.reliability(fit, scale="observed"))["G"]) == found.G
+    # An empty grade repeats a threshold, which then weighs twice in the judges' severities.
+    item, judge, _ = found.parameters.covariances[:, 0, 0] - oracles.variances(fit).to_numpy()
+    assert abs(item) < 1e-4
+    assert abs(judge) < 0.01

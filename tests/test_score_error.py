@@ -77,9 +77,10 @@ def test_systems_differ_by_topic_too(shared):
 @pytest.mark.parametrize(
     ("contrasts", "message"),
     [
-        ({"x": {0: 1, 99: -1}}, "'x' names 99, which is not a rated item"),
+        ({"x": {0: 1, 99: -1}}, "'x' names 99, but no such item has a rating of 'score'"),
         ({"x": {0: 1, 1: 1}}, "sum to 2"),
         ({0: 1, 1: -1}, 'takes "pairs"'),
+        (np.array([1, -1]), 'takes "pairs"'),
     ],
 )
 def test_bad_contrasts_are_named(contrasts, message):
@@ -117,3 +118,22 @@ def test_leaving_out_a_noisy_judge_raises_g():
     assert (found["G_change"] > 0).tolist() == [False, False, True, False]
     without = gt.reliability(gt.fit(table.query("judge != 2"), "score", DESIGN))
     assert found["G_without"][2] == pytest.approx(oracles.row(without)["G"])
+
+
+def test_items_with_their_own_judges_share_no_call():
+    fit, own = gt.fit(called(), "score", design(4)), {"judge": "item"}
+    found = gt.score_error(fit, contrasts=CONTRASTS, nested=own).to_frame()["error_variance"]
+    np.testing.assert_allclose(
+        found, oracles.variances(fit).iloc[1:].sum() / 4 * np.array([1, 2, 2])
+    )
+    plan = gt.plan(fit, {"judge": 4}, cost=1, target=0.5, study_items=12, nested=own)
+    assert oracles.row(plan)["total_calls"] == 48
+
+
+def test_tuples_follow_the_order_in_which_the_object_was_named():
+    table = oracles.panel(item=4, judge=3, prompt=2)
+    fit = gt.fit(table, "score", gt.Design("item", ["judge", "prompt"]))
+    found = gt.score_error(fit, object=["judge", "item"], aggregate={"one": {(1, 2): 1}}).to_frame()
+    assert found["estimate"][1] == pytest.approx(
+        table.query("judge == 1 and item == 2")["score"].mean()
+    )

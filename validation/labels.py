@@ -19,6 +19,8 @@ import gtjax as gt
 from common import print_row
 
 BIAS, RMSE_RATIO, ACCEPTED, COVERAGE = 0.015, 1.15, 0.99, 0.92
+# The estimator that was not chosen can take far longer, so it is run on only this many panels.
+COMPARED = 100
 
 
 class Cell(NamedTuple):
@@ -136,7 +138,7 @@ def study(cell: Cell, panels: int) -> dict:
             continue
         frames.append(coefficients(fit, model))
         chosen.append(fit.estimator)
-        if cell.family == "nominal":
+        if cell.family == "nominal" or seed >= COMPARED:
             continue
         for estimator, found in errors.items():
             same = estimator in ("auto", fit.estimator)

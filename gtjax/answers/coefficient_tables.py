@@ -11,6 +11,7 @@ from gtjax.answers.protocol import Protocol
 from gtjax.answers.scores import Score, Uncertainty
 from gtjax.declare.design import REPLICATES
 from gtjax.errors import DesignError, plural, proportion, require_choice
+from gtjax.results.bootstrap import Bootstrap
 from gtjax.results.study import Study
 from gtjax.views import plots, table
 from gtjax.views.table import Result, Table
@@ -43,6 +44,22 @@ def estimate_cells(
         limits = (table.decimals(frame[f"{name}_{side}"]) for side in ("lower", "upper"))
         cells[uncertainty.heading + " " * position] = table.brackets(*limits)
     return cells
+
+
+def shared_notes(frame: pd.DataFrame, protocol: Protocol, uncertainty: Uncertainty) -> list[str]:
+    """What every answer says of its calls, strata, gaps and intervals."""
+    layout = protocol.layout
+    notes = list(layout.notes)
+    if protocol.within:
+        notes.append(f"Comparisons are within one {layout.design.name(protocol.within)}.")
+    if layout.rated is not None and not layout.rated.all() and frame["outcome"].nunique() > 1:
+        notes.append(
+            "The outcomes have different gaps. Each uses its own rows, a composite those that have "
+            "all its parts, and any counts in the heading are the first outcome's."
+        )
+    if isinstance(uncertainty.interval, Bootstrap):
+        notes.append(uncertainty.interval.note)
+    return notes
 
 
 def panel_phrase(protocol: Protocol, row: Mapping[str, Any]) -> str:
@@ -200,15 +217,12 @@ class Reliability(Result):
             notes.append(
                 "Observed is the mean label, which you act on. Latent is the judgement behind it."
             )
-        notes += protocol.layout.notes
+        notes += shared_notes(self._frame, protocol, self.uncertainty)
         if protocol.layout.has_calls:
             notes.append(
                 "G compares objects rated in different calls; gt.score_error can pair them."
             )
-        if protocol.within:
-            notes.append(
-                f"Comparisons are within one {protocol.layout.design.name(protocol.within)}."
-            )
+
         if protocol.universe:
             sizes = " and ".join(plural(size, facet) for facet, size in protocol.universe.items())
             notes.append(f'The universe is only {sizes}. "All random" generalises to new ones.')

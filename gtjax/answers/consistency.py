@@ -90,7 +90,7 @@ class Consistency(Result):
         notes = [
             "A tied vote is settled at random." if self.cut is None else "A mean at the cut passes."
         ]
-        notes += self.protocol.layout.notes
+        notes += tables.shared_notes(self._frame, self.protocol, self.uncertainty)
         if self._target is not None:
             notes += tables.target_notes(self._frame, self.protocol, "consistency", self._target)
         return [Table(title, table.without_blanks(columns), notes, total_rows=len(self._frame))]

@@ -43,7 +43,7 @@ def effects(fit: Fit, source: str) -> pd.DataFrame:
     score = by_source[[inner <= term for inner in panel.terms[:-1]]].sum(axis=0)
     se = np.sqrt(np.maximum(found.variance[slots], 0.0)) * spread
     labels: dict[str, Any] = {c: panel.labels(c, rows) for c in design.columns if c in term}
-    labels |= {CALL: level[rows] + 1} if CALL in term else {}
+    labels |= {CALL: level[rows] + 1, "first_row": panel.rows[rows]} if CALL in term else {}
 
     facet = next((f for f in design.conditions if design.closure([f]) == term), None)
     changes = _left_out(fit, level, levels) if facet and levels <= MAX_LEFT_OUT else None
@@ -67,8 +67,8 @@ def effects(fit: Fit, source: str) -> pd.DataFrame:
                 "se": se[:, dimension],
                 "universe_score": centre + score[:, dimension],
             }
-            parts = (pd.DataFrame(labels), pd.DataFrame(own | more))
-            frames.append(pd.concat(parts, axis=1))
+            ids = {f"{c}_label" if c in own | more else c: values for c, values in labels.items()}
+            frames.append(pd.DataFrame(ids | own | more))
     return pd.concat(frames, ignore_index=True)
 
 

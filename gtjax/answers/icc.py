@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gtjax.answers import scores
-from gtjax.answers.coefficient_tables import estimate_cells, score_names
+from gtjax.answers.coefficient_tables import estimate_cells, score_names, shared_notes
 from gtjax.answers.protocol import Protocol
 from gtjax.answers.scores import Interval, Uncertainty, estimate_columns
 from gtjax.declare.names import Names
@@ -37,6 +37,7 @@ class Intraclass(Result):
     """A row for each form of the ICC and each score."""
 
     study: Study
+    protocol: Protocol
     uncertainty: Uncertainty
     _frame: pd.DataFrame
 
@@ -65,7 +66,7 @@ class Intraclass(Result):
             Table(
                 f"Intraclass correlations, k = {k}",
                 table.without_blanks(columns),
-                [note, *self.study.layout.notes],
+                [note, *shared_notes(frame, self.protocol, self.uncertainty)],
             )
         ]
 
@@ -123,4 +124,4 @@ def icc(
         frames.append(
             pd.DataFrame(columns | estimate_columns("ICC", answer, np.s_[:, 0])).loc[forms]
         )
-    return Intraclass(fit, uncertainty, pd.concat(frames, ignore_index=True))
+    return Intraclass(fit, planned, uncertainty, pd.concat(frames, ignore_index=True))

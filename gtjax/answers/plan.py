@@ -108,12 +108,10 @@ class Plan(Result):
         frame, record = self._frame.sort_values("total_cost", kind="stable"), self.record
         shown, notes = frame, []
         if len(frame) > _SHOWN:
-            shown = frame[frame["pareto"] | frame["minimum_cost"]]
+            shown = frame[frame["pareto"] | frame["minimum_cost"] | ~frame["pareto"].any()]
             centre = np.argmax([*shown["minimum_cost"], True])
             shown = shown.iloc[max(min(centre - _SHOWN // 2, len(shown) - _SHOWN), 0) :][:_SHOWN]
-            notes.append(
-                f"These are the best buys near the target; to_frame() has all {len(frame):,}."
-            )
+            notes.append(f"Only some candidates are shown; to_frame() has all {len(frame):,}.")
         verdicts = [~shown["feasible"], shown["minimum_cost"], shown["meets_target"]]
         columns = {
             **tables.count_cells(self._answer.protocol, shown),
@@ -132,7 +130,10 @@ class Plan(Result):
         notes.append("A best buy is a candidate that no other beats on both cost and reliability.")
         if shown["extrapolated"].any():
             notes.append("Counts above those collected assume that new levels are like the old.")
-        notes += [*self._answer.protocol.layout.notes, self.sentence]
+        notes += [
+            *tables.shared_notes(frame, self._answer.protocol, self._answer.uncertainty),
+            self.sentence,
+        ]
         return [Table(title, table.without_blanks(columns), notes)]
 
 
@@ -208,13 +209,11 @@ def plan(
     if coefficient == "consistency":
         frame = frame.join(consistency(fit, cut=cut, **keywords).to_frame().loc[:, "consistency":])
 
-    calls, each = fit.layout.calls, frame["ratings_per_item"].astype(float)
+    size, each = answer.protocol.call_size, frame["ratings_per_item"].astype(float)
     if each.max() * items >= 2**53:
         raise DesignError("That is too many ratings to count. Lower study_items, or the counts.")
     frame["study_items"], frame["total_ratings"] = items, np.rint(each * items).astype(np.int64)
-    frame["total_calls"] = np.rint(each * -(-items // (calls.size if calls else 1))).astype(
-        np.int64
-    )
+    frame["total_calls"] = np.rint(each * -(-items // size)).astype(np.int64)
     priced = costs.priced(cost, frame)
     frame["total_cost"] = priced.parts.sum(axis=1)
     if clash := set(priced.resources) & set(frame):

@@ -118,6 +118,13 @@ class Protocol:
     def object_name(self) -> str:
         return " x ".join(self.object_columns)
 
+    @property
+    def call_size(self) -> int:
+        """Objects in a call. If the plan gives each its own judges, they can share none."""
+        design = self.layout.design
+        alone = ancestry(self.nesting, design.conditions).issuperset(design.objects)
+        return self.layout.calls.size if self.layout.calls and not alone else 1
+
     def one_rating(self) -> "Protocol":
         """The same universe, with a single rating of each object."""
         return replace(self, planned={name: np.ones(1) for name in [*self.facets, REPLICATES]})

@@ -12,7 +12,7 @@ from gtjax.answers import scores
 from gtjax.answers.protocol import Protocol
 from gtjax.answers.scores import Interval, Score, Uncertainty, estimate_columns
 from gtjax.answers.targets import Objects, Target
-from gtjax.declare.names import Names
+from gtjax.declare.names import Names, as_names
 from gtjax.errors import DesignError
 from gtjax.results import draws
 from gtjax.results.study import Study
@@ -121,8 +121,13 @@ class ScoreError(Result):
         notes = ["Errors are against new levels of the facets, with every source counted once."]
         if SAMPLED in set(self._frame["target"]):
             notes.append(
-                f'"mean" is of these very items. "{SAMPLED}" treats them as a sample too: it is the '
-                "error bar on a benchmark score, and more items cannot take it to zero."
+                f'"mean" is over these very levels of {name}. "{SAMPLED}" treats them as a sample too'
+                + (
+                    ", in these same strata."
+                    if self.protocol.within
+                    else ": it is the error bar on a "
+                    "benchmark score, and more of them cannot take it to zero."
+                )
             )
         if (self._frame["target_kind"] == "contrast").sum() > self.protocol.rows:
             notes.append("Each interval holds by itself; among many, some exclude zero by chance.")
@@ -130,7 +135,11 @@ class ScoreError(Result):
             notes.append(
                 "Intervals are what the planned panel would give around today's estimates."
             )
-        notes += self.protocol.layout.notes
+        if any(family.name == "categorical" for family in self.study.families):
+            notes.append(
+                "For classes, the observed error is the root of their shares' summed variances."
+            )
+        notes += tables.shared_notes(self._frame, self.protocol, self.uncertainty)
         return [Table(title, table.without_blanks(columns), notes, total_rows=len(self._frame))]
 
 
@@ -184,7 +193,9 @@ def score_error(
     frames, parts, revealing = [], [], set[str]()
     for score in scores.select(fit, outcome, weights, scale):
         plan = protocol.on(score.layout)
-        targets, estimates, weighted = _targets(fit, score, plan, contrasts, aggregate)
+        targets, estimates, weighted = _targets(
+            fit, score, plan, as_names(object, "object"), contrasts, aggregate
+        )
         revealing |= {target.name for target in targets if target.names_objects}
         measure = uncertainty.measure(score, score.scalar)
         normal = np.resize(
@@ -219,14 +230,19 @@ def score_error(
 
 
 def _targets(
-    study: Study, score: Score, protocol: Protocol, contrasts: Any, aggregate: Any
+    study: Study,
+    score: Score,
+    protocol: Protocol,
+    order: tuple[str, ...],
+    contrasts: Any,
+    aggregate: Any,
 ) -> tuple[list[Target], np.ndarray, np.ndarray]:
     """The targets, their estimates, and their source weights for each allocation in turn."""
     targets, estimates = [Target(f"one {protocol.object_name}", "score", None)], np.full(1, np.nan)
     own = protocol.weights
     weights = np.stack([own[:, 0], own[:, 1] + own[:, 2]], axis=1)[:, None]
     if contrasts is not None or aggregate is not None:
-        objects = Objects.of(study, score, protocol)
+        objects = Objects.of(study, score, protocol, order)
         targets += objects.targets(contrasts, aggregate)
         if len(targets) * own[:, 0].size > MAX_CONTRIBUTIONS:
             raise DesignError(

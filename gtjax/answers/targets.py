@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -39,15 +39,18 @@ class Target(NamedTuple):
 class Objects:
     """The measured objects of one score: where their rows lie and, if kept, their labels and means."""
 
+    outcome: str
     protocol: Protocol
     grouping: Grouping
     labels: pd.DataFrame | None
     means: np.ndarray | None
 
     @classmethod
-    def of(cls, study: Study, score: Score, protocol: Protocol) -> "Objects":
+    def of(cls, study: Study, score: Score, protocol: Protocol, order: Sequence[str]) -> "Objects":
+        """Labels list any strata, then the columns in the `order` that the user named them."""
         layout = protocol.layout
         columns = [column for column in layout.design.columns if column in protocol.objects]
+        named = sorted(columns, key=lambda column: order.index(column) if column in order else -1)
         if isinstance(study, Fit) and (panel := study.panel) is not None:
             members = np.flatnonzero(score.weights).tolist()
             rows = np.flatnonzero(~np.isnan(panel.values[:, members]).any(axis=1))
@@ -56,10 +59,10 @@ class Objects:
             if score.scale == "observed" and study.families[members[0]].name != "categorical":
                 scores = sum(score.weights[a] * panel.scored(a)[rows] for a in members)
                 means = np.bincount(owner, scores) / np.bincount(owner)
-            labels = {c: panel.labels(c, rows[first_rows(owner, count)]) for c in columns}
-            return cls(protocol, grouping, pd.DataFrame(labels), means)
+            labels = {c: panel.labels(c, rows[first_rows(owner, count)]) for c in named}
+            return cls(score.outcome, protocol, grouping, pd.DataFrame(labels), means)
         if layout.grouping is not None:
-            return cls(protocol, layout.grouping, None, None)
+            return cls(score.outcome, protocol, layout.grouping, None, None)
         if unknown := [column for column in columns if column not in layout.counts]:
             raise DesignError(
                 f"Give the Model a count of {listing(unknown)} too. They are then numbered from 1."
@@ -68,14 +71,14 @@ class Objects:
         codes = dict(
             zip(sizes, np.indices(tuple(sizes.values())).reshape(len(sizes), -1), strict=True)
         )
-        numbered = None if isinstance(study, Fit) else pd.DataFrame(codes) + 1
+        numbered = None if isinstance(study, Fit) else pd.DataFrame(codes)[named] + 1
         if layout.calls and layout.has_calls:
             whole = protocol.objects == layout.design.closure(layout.design.objects)
             codes[CALL] = np.arange(math.prod(sizes.values())) // (
                 layout.calls.size if whole else 1
             )
             sizes[CALL] = int(codes[CALL][-1]) + 1
-        return cls(protocol, Grouping(codes, sizes), numbered, None)
+        return cls(score.outcome, protocol, Grouping(codes, sizes), numbered, None)
 
     @property
     def count(self) -> int:
@@ -89,7 +92,7 @@ class Objects:
                 "A saved fit, or one made with keep_data=False, does not know the objects' labels. "
                 'Fit the ratings again, or ask for aggregate="mean".'
             )
-        own = self.labels[self.protocol.object_columns]
+        own = self.labels[[c for c in self.labels if c in self.protocol.object_columns]]
         table = self.labels if own.duplicated().any() else own
         return pd.Index(list(map(_text, table.itertuples(index=False))))
 
@@ -128,8 +131,8 @@ class Objects:
             for label, weight in own.items():
                 if (position := positions.get(fold(_text(label)))) is None:
                     raise DataError(
-                        f"{what} names {quote(label)}, which is not a rated "
-                        f"{self.protocol.object_name}. {suggestion(_text(label), self.names[:5000])}"
+                        f"{what} names {quote(label)}, but no such {self.protocol.object_name} has a "
+                        f"rating of {quote(self.outcome)}. {suggestion(_text(label), self.names[:5000])}"
                     )
                 if not (is_number(weight) and abs(weight) < 1e50):
                     raise DesignError(
@@ -177,7 +180,9 @@ class Objects:
         for index, term in enumerate(layout.terms):
             planned = ancestry(protocol.nesting, term)
             alike = protocol.crossed or planned != term or term <= protocol.objects
-            if layout.grouping is None or (alike and CALL not in term):
+            # Objects that a plan gives their own judges no longer share calls.
+            regrouped = CALL not in term or (planned - term) & protocol.objects
+            if layout.grouping is None or (alike and regrouped):
                 own = by_groups(planned & (protocol.objects | {CALL}))
                 errors = np.outer(error[:, index], own)
             else:

@@ -1,7 +1,7 @@
 """`gt.fit_many`: one fit for each task, dataset or checkpoint."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ from gtjax.declare.design import REPLICATES, Design
 from gtjax.declare.family import FamilyLike
 from gtjax.declare.names import Names
 from gtjax.engines.fitting import fit_panel
-from gtjax.errors import DesignError, plural, quote, require_choice
+from gtjax.errors import DataError, DesignError, plural, quote, require_choice, suggestion
 from gtjax.panel.panel import build
 from gtjax.results.fit import Fit
 from gtjax.results.layout import Layout
@@ -60,6 +60,10 @@ class Fits(Result):
 
     def __getitem__(self, label: Any) -> Fit:
         groups = self._groups
+        if not isinstance(label, Hashable) or label not in groups.labels:
+            raise DataError(
+                f"There is no group {quote(label)}. {suggestion(label, self.keys()[:5000])}"
+            )
         ratings = groups.table(groups.labels.get_loc(label))
         return fit_panel(
             build(ratings, groups.outcomes, groups.design, groups.families), self._recipe

@@ -189,6 +189,10 @@ def _designs(study: Study, grid: Any, generator: Generator, seed: int, nsim: int
         *(c for c in design.columns if c != design.objects[-1]),
         *[REPLICATES] * layout.replicated,
     ]
+    if {"items", "n_items"} & set(names):
+        raise DesignError(
+            "A pilot's n_items would clash with the column 'items'. Rename that column."
+        )
     columns = grids.expand(grid, ["n_items", *names], "The grid")
     if "n_items" not in columns:
         raise DesignError('The grid needs the number of items, as in {"n_items": [30, 60, 120]}.')

@@ -158,9 +158,9 @@ class Pilot(Result):
             f"Pilots: width of the {self.uncertainty.heading} for {self.coefficient}\n"
             f"The final panel is {final}, whose true {self.coefficient} is {frame['truth'].iloc[0]:.3f}"
         )
-        error = frame[["success_rate_se", "coverage_se"]].max(axis=None)
+        error = 0.5 / np.sqrt(frame["attempts"].iloc[0])
         attempts = plural(frame["attempts"].iloc[0], "attempt")
-        note = f"{attempts} each; the rates' Monte Carlo error is up to {error:.1%}."
+        note = f"{attempts} each; the rates' Monte Carlo error is at most {error:.1%}."
         return [Table(title, columns, [note, *self.protocol.layout.notes, *self.findings()])]
 
     def findings(self) -> list[str]:

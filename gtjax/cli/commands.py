@@ -70,11 +70,15 @@ def _fit(options: Namespace) -> None:
 def _dstudy(options: Namespace) -> None:
     fit, _ = _accepted_fit(options)
     question, grid = _question(options, fit), _grid(options, fit)
+    if options.cut is not None and options.coefficient in ("G", "Phi"):
+        raise DesignError(
+            "--cut is a pass mark for --coefficient consistency. Leave one of them out."
+        )
     if options.coefficient == "consistency" or options.cut is not None:
         study: Any = gt.consistency(fit, cut=options.cut, counts=grid, **question)
         style = {}
     else:
-        study, style = gt.dstudy(fit, grid, **question), {"coefficient": options.coefficient}
+        study, style = gt.dstudy(fit, grid, **question), arguments.given(options, "coefficient")
     if options.target is not None:
         study = study.meeting(options.target, **style)
     output.show(options, {"dstudy": study}, fit, figure=study, **style)

@@ -125,7 +125,7 @@ def _add_output(parser: argparse.ArgumentParser, fitted: bool = True) -> None:
 
 def _add_grid(group: argparse._ActionsContainer, example: str, *coefficients: str) -> None:
     _map_option(group, "--grid", "FACET=N,N", f"counts to cross: {example}")
-    group.add_argument("--coefficient", choices=("G", "Phi", *coefficients), default="G")
+    group.add_argument("--coefficient", choices=("G", "Phi", *coefficients), help="(default G)")
     if coefficients:
         group.add_argument("--cut", type=float, help="the pass mark, for consistency")
 

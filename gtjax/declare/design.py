@@ -208,10 +208,10 @@ class Design(Result):
         if not self.objects:
             raise DesignError('Name the column that is measured, as in Design("item", ["judge"]).')
         for column in self.columns:
-            if ":" in column or column in (RESIDUAL, REPLICATES):
+            if ":" in column or column in (RESIDUAL, CALL, REPLICATES):
                 raise DesignError(
                     f"A design column cannot be called {quote(column)}: ':' joins the names of "
-                    f"sources, and {RESIDUAL!r} and {REPLICATES!r} are taken. Rename the column."
+                    f"sources, and {listing([RESIDUAL, CALL, REPLICATES])} are taken. Rename the column."
                 )
             if column in self.facets and column in self.strata:
                 raise DesignError(
@@ -248,8 +248,6 @@ class Design(Result):
             raise DesignError(
                 f"batch takes a gt.Batch, such as gt.Batch(20); got {quote(self.batch)}."
             )
-        if CALL in self.columns:
-            raise DesignError(f"{CALL!r} names the source that batch= adds. Rename that column.")
         if self.batch.by is not None:
             require_choice(self.batch.by, sorted(self.conditions), "facet in by=")
 

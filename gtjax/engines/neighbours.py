@@ -79,9 +79,10 @@ def correlations(panel: Panel) -> pd.DataFrame | None:
         if batch.by:
             ids = panel.ids[batch.by]
             for code in np.unique(ids.codes[panel.rows[rated]]):
-                own = _residuals(panel, index, rated & (ids.codes[panel.rows] == code))
-                # With one rating of each object here, its own variance cannot be taken out.
-                variance = own.variance if own.kept < 1 else whole.variance
+                chosen = ids.codes[panel.rows] == code
+                own = _residuals(panel, index, rated & chosen)
+                # Inside one level, the objects' other interactions cannot be swept out of the variance.
+                variance = whole._replace(values=whole.values[chosen[rated]]).variance
                 found.append(
                     (batch.by, math.nan, ids.labels[code], variance, *own.at_any_distance())
                 )

@@ -32,6 +32,15 @@ class Bootstrap(Result):
         """The number of refits that intervals rest on."""
         return self.draws["observed"].shape[-1]
 
+    @property
+    def note(self) -> str:
+        """What any answer with these intervals should say of them."""
+        if self.kind == "items":
+            return (
+                "Intervals are from resampling objects, so they take the facets' levels as given."
+            )
+        return "Intervals are from a parametric bootstrap, which is too narrow when levels are few."
+
     def to_frame(self) -> pd.DataFrame:
         """Each component of the fit, with its bootstrap standard error and 95% percentile interval."""
         drawn = self.draws.get("latent", self.draws["observed"]).transpose(2, 0, 1)
@@ -43,7 +52,9 @@ class Bootstrap(Result):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each component with its interval."""
         frame = self.to_frame().head(plots.MAX_BARS)
-        labels = frame["source"] + (", " + frame["outcome"]) * (frame["outcome"].nunique() > 1)
+        labels = frame["source"]
+        if len(self.study.decomposition.dimensions) > 1:
+            labels = labels + ", " + frame["outcome"]
         return plots.ranges(frame.assign(estimate=frame["variance"]), list(labels), "Variance", ax)
 
     def _tables(self) -> list[Table]:
@@ -59,11 +70,7 @@ class Bootstrap(Result):
             "SE": se,
             "95% interval": table.brackets(lower, upper),
         }
-        notes = ["Pass this as interval= to gt.reliability or any other answer."]
-        if self.kind == "items":
-            notes.append(
-                "Only objects were resampled, so intervals take the facets' levels as given."
-            )
+        notes = ["Pass this as interval= to gt.reliability or any other answer.", self.note]
         kind = "Parametric bootstrap" if self.kind == "parametric" else "Bootstrap of the objects"
         title = f"{kind}: {self.accepted:,} of {plural(self.attempts, 'refit')} accepted"
         return [Table(title, table.without_blanks(columns), [*notes, *self.study.layout.notes])]

@@ -115,6 +115,8 @@ class Study(Result):
             if draws is not None:
                 lower, upper = np.quantile(draws[:, 0], [0.025, 0.975], axis=1, method="hazen")
             se = np.sqrt(np.maximum(np.diag(vcov), 0.0))
+            # A link, or the user, may hold a variance fixed.
+            lower, upper = np.where((se == 0) & (variance > 0), variance, [lower, upper])
             columns = {
                 "source": self.sources,
                 "outcome": dimension,

@@ -73,7 +73,9 @@ class Margins(NamedTuple):
 
     def chances(self) -> Float[Array, "bin level"]:
         """Half a rating, spread like the whole, keeps a one-label judge's thresholds finite."""
-        smoothed = self.counts + 0.5 * self.counts.sum(axis=0, keepdims=True) / self.counts.sum()
+        # In a trace, a declared label may not occur at all.
+        shares = jnp.maximum(self.counts.sum(axis=0, keepdims=True), 1e-3) / self.counts.sum()
+        smoothed = self.counts + 0.5 * shares
         return smoothed / smoothed.sum(axis=1, keepdims=True)
 
     def thresholds(self) -> Float[Array, "bin cut"]:
