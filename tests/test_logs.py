@@ -62,7 +62,7 @@ def test_a_damaged_inspect_archive(tmp_path):
 
 def test_an_inspect_archive_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "inspect_ai.log", None)
-    with pytest.raises(gt.DataError, match=r"gtjax\[inspect\]"):
+    with pytest.raises(gt.DataError, match="pip install inspect-ai"):
         gt.read(LOGS / "inspect.eval")
 
 

@@ -82,6 +82,11 @@ class Observed:
                 informative = resampling.informative_objects(
                     self.pairing, self.pairing.panel.values[:, a]
                 )
+                signal = np.array(
+                    [term <= self.pairing.panel.object_side for term in self.pairing.terms]
+                )
+                share = own.components[signal].sum() / (own.components.sum() + 1e-300)
+                drawn += resampling.another_like_the_strongest(influence, (signal - share) @ roots)
                 drawn[inner] = -resampling.smooth(
                     -drawn[inner], -drawn[0], self.pairing.objects, informative
                 )
@@ -187,9 +192,12 @@ class Observed:
         )
         total = drawn.sum(axis=0)
         mean_error = (outer * self.likeness.loadings[0] / self.pairing.grouping.rows) @ drawn
-        moved = (cuts + (np.sqrt(mean_error) * draws.normal(column))[:, None]) / np.sqrt(total)[
-            :, None
-        ]
+        # Reliability peaks where labels are evenly split. A draw that would pass that peak stops on it,
+        # or no interval could reach a truth that lies there.
+        shift = np.minimum(
+            np.sqrt(mean_error) * draws.normal(column), -(cuts @ steps) / steps.sum()
+        )
+        moved = (cuts + shift[:, None]) / np.sqrt(total)[:, None]
         change = (
             score_covariance(moved[None], steps, within @ drawn / total)
             - score_covariance(cuts[None], steps, within @ shares)[:, None]

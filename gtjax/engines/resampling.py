@@ -14,7 +14,7 @@ from gtjax_kernels import linalg
 # More objects than this are resampled in as many random groups.
 _MOST_UNITS = 2048
 # Columns of the Latin hypercube that the strata leave free.
-_TAILS, _UNLIKE, _ALIKE = 1000, 1001, 1002
+_TAILS, _UNLIKE, _ALIKE, _STRONGEST = 1000, 1001, 1002, 1003
 
 
 @functools.cache
@@ -51,6 +51,11 @@ class Bootstrap:
         return weighted * np.sqrt(unbiased * df / draws.chi_square(float(df), _TAILS))
 
 
+def _pseudo_weight(column: int) -> np.ndarray:
+    """Draws of an unseen object's weight: exponential, but nothing up to the median."""
+    return np.maximum(-np.log(2.0 * draws.uniform(column)), 0.0)
+
+
 def smooth(
     distance: np.ndarray, unrelated: np.ndarray | float, objects: int, informative: int
 ) -> np.ndarray:
@@ -58,13 +63,20 @@ def smooth(
 
     A bootstrap cannot imagine what it has not seen. One has unrelated ratings, which matters when
     none disagree. The other is unanimous in a rare label, which matters when only a few
-    `informative` objects have one. Each weighs nothing at the median.
+    `informative` objects have one.
     """
-    unlike, alike = (
-        np.maximum(-np.log(2.0 * draws.uniform(column)), 0.0) for column in (_UNLIKE, _ALIKE)
-    )
+    unlike, alike = _pseudo_weight(_UNLIKE), _pseudo_weight(_ALIKE)
     distance = distance + (unrelated - distance) * unlike / (objects + unlike)
     return distance * informative / (informative + alike)
+
+
+def another_like_the_strongest(influence: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    """Draws of what an unseen object would add, twice as strong as the one that most raises G.
+
+    When a label is rare, a few objects carry its variance, and a sample that lacks the strongest
+    understates both that variance and its error.
+    """
+    return np.outer(influence[np.argmax(gain)], 2.0 * _pseudo_weight(_STRONGEST))
 
 
 def informative_objects(pairing: Pairing, column: np.ndarray) -> int:
