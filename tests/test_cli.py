@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import subprocess
 import sys
 
@@ -134,3 +135,13 @@ def test_wide_files_are_stacked(tmp_path, capsys):
         "a",
         "b",
     ]
+
+
+def test_a_run_from_the_compile_cache_prints_the_same_and_nothing_else(ratings):
+    command = [sys.executable, "-m", "gtjax", "fit", ratings, *OPTIONS]
+    fresh = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    first, second = (
+        subprocess.run(command, capture_output=True, text=True, env=fresh) for _ in range(2)
+    )
+    assert "G study" in first.stdout
+    assert (second.stdout, second.stderr) == (first.stdout, "")

@@ -210,6 +210,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.command is None:
         parser.print_help()
         return 0
+    # JAX 0.9 logs a false alarm about the CPU's features for each kernel that it loads from the cache.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
         from gtjax.cli import commands
 
