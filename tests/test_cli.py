@@ -82,6 +82,7 @@ def test_a_saved_fit_serves_every_command(ratings, tmp_path, capsys):
         assert main([command, ratings, *OPTIONS, *own, "--json"]) == 0
         assert json.loads(capsys.readouterr().out) == from_fit
     assert main(["check", saved]) == 0
+    assert main(["dstudy", saved, "--cut", "0", "--coefficient", "Phi"]) == 2
     assert main(["dstudy", saved, "--facets", "judge"]) == 2
     assert "Leave out --facets" in capsys.readouterr().err
 

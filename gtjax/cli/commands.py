@@ -8,7 +8,7 @@ import gtjax as gt
 from gtjax.answers.protocol import Protocol
 from gtjax.cli import arguments, output
 from gtjax.declare.design import REPLICATES
-from gtjax.errors import DataError
+from gtjax.errors import DataError, DesignError
 from gtjax.results.fit import Fit
 from gtjax.sharing import storage
 
