@@ -82,7 +82,7 @@ def feature_row(section: str, name: str) -> dict:
 def panels() -> dict[str, dict]:
     """The reference fits, and panel.csv under every source."""
     entries = json.loads((DATA / "reference.json").read_text())
-    every = {"design": {"object": "item", "facets": FACETS}, "program": "GeneralizIT"}
+    every = {"design": {"object": "item", "facets": FACETS}, "program": "lme4"}
     return entries | {"panel_gaussian_31": entries["panel_gaussian"] | every}
 
 
@@ -101,7 +101,7 @@ def simulated_panels() -> dict[str, dict]:
         }
 
     return {
-        "scores, 400 x 5 x 4 x 3": entry("GeneralizIT", "gaussian", 400, {"a": 5, "b": 4, "c": 3}),
+        "scores, 2,000 x 5 x 4": entry("GeneralizIT", "gaussian", 2000, {"a": 5, "b": 4}),
         "scores, 2,000 x 7 x 3, gaps": entry("lme4", "gaussian", 2000, {"a": 7, "b": 3}, 0.85),
         "binary, 1,000 x 7 x 3, gaps": entry("glmmTMB", "binary", 1000, {"a": 7, "b": 3}, 0.85),
         "binary, 100 x 4 x 3": entry("glmmTMB", "binary", 100, features.PILOT),
