@@ -138,3 +138,13 @@ def test_correlation_by_level_leaves_out_the_other_facet():
     frame = gt.fit(table, "score", declared).call_correlations
     assert np.all(np.abs(frame["correlation"] - 0.5) < 3 * frame["se"])
     assert frame["se"].max() < 0.08
+
+
+def test_deviances_match_lme4_and_glmmtmb():
+    """Theirs are for y ~ 1 + (1 | item) + (1 | judge) + (1 | call), by validation/peers.R."""
+    table, declared = called(items=60, regroup=True), design(id="call")
+    assert gt.fit(table, "score", declared).deviance == pytest.approx(763.007637, abs=1e-4)
+    labels = gt.fit(
+        table.eval("score = score > 0"), "score", declared, family="binary", estimator="laplace"
+    )
+    assert labels.deviance == pytest.approx(297.387229, abs=0.01)
