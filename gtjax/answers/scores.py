@@ -121,21 +121,14 @@ def select(
     chosen = as_names(outcome, "outcome") or study.outcomes
     for name in chosen:
         require_choice(name, [*study.outcomes, *["composite"] * (weights is not None)], "outcome")
-    subjects = [
-        (name, "outcome", np.eye(len(study.outcomes))[index])
-        for index, name in enumerate(study.outcomes)
-        if name in chosen
+    every = subjects(dict(zip(study.outcomes, study.families, strict=True)), weights)
+    asked = [
+        (name, kind, vector)
+        for name, kind, vector in every
+        if kind == "composite" or name in chosen
     ]
-    if weights is not None:
-        subjects.append(
-            (
-                "composite",
-                "composite",
-                weight_vector(dict(zip(study.outcomes, study.families, strict=True)), weights),
-            )
-        )
     scores = []
-    for name, kind, vector in subjects:
+    for name, kind, vector in asked:
         members = np.flatnonzero(vector)
         has_latent = any(study.decomposition.scales[member] == "latent" for member in members)
         for own in ("observed", "latent")[: 1 + has_latent]:
@@ -175,7 +168,16 @@ def single(study: Study, outcome: Names | None, weights: Any, scale: str | None)
     return select(study, named, weights, scale or "observed")[0]
 
 
-def weight_vector(families: Mapping[str, Family], weights: Any) -> np.ndarray:
+def subjects(families: Mapping[str, Family], weights: Any) -> list[tuple[str, str, np.ndarray]]:
+    """The name, kind and weights by outcome of each outcome, then of any composite."""
+    units = np.eye(len(families))
+    found = [(name, "outcome", unit) for name, unit in zip(families, units, strict=True)]
+    if weights is not None:
+        found.append(("composite", "composite", _weight_vector(families, weights)))
+    return found
+
+
+def _weight_vector(families: Mapping[str, Family], weights: Any) -> np.ndarray:
     """A composite's weight for each outcome."""
     outcomes = list(families)
     if isinstance(weights, pd.Series):

@@ -137,12 +137,7 @@ def fit_many(
     )
     labelled = any(own.is_discrete for own in groups.families.values())
     recipe.estimator_for(labelled)
-    subjects = [
-        (name, "outcome", unit)
-        for name, unit in zip(groups.outcomes, np.eye(len(groups.outcomes)), strict=True)
-    ]
-    if weights is not None:
-        subjects.append(("composite", "composite", scores.weight_vector(groups.families, weights)))
+    subjects = scores.subjects(groups.families, weights)
     labels = pd.DataFrame(
         [(name, kind, scale) for name, kind, _ in subjects], columns=tables.SCORE_KEYS
     )

@@ -19,8 +19,16 @@ def run(options: Namespace) -> None:
     # The cache only saves time, so a read-only home folder must not stop the command.
     with contextlib.suppress(OSError):
         gt.enable_compile_cache()
-    commands = (_demo, _read, _check, _fit, _dstudy, _plan, _pilot)
-    {command.__name__[1:]: command for command in commands}[options.command](options)
+    commands = {
+        "demo": _demo,
+        "read": _read,
+        "check": _check,
+        "fit": _fit,
+        "dstudy": _dstudy,
+        "plan": _plan,
+        "pilot": _pilot,
+    }
+    commands[options.command](options)
 
 
 def _demo(options: Namespace) -> None:

@@ -232,7 +232,10 @@ class _Builder:
         rank = _rank(cells, key, top)
         objects = np.zeros(patterns, dtype=np.int64)
         np.maximum.at(objects, pattern[condition], rank + 1)
-        height = _tile_height(objects, width, self.dimension)
+        if patterns == 1:
+            height = roomy_size(int(objects[0]), width * self.dimension**2)
+        else:
+            height = _tile_height(objects, width)
         tiles_each = -(-objects // height)
         tile_patterns = np.repeat(np.arange(patterns), tiles_each)
         tile_patterns = np.pad(
@@ -317,11 +320,9 @@ def _boundary(
     return blocks.Boundary(loadings, flat, pair)
 
 
-def _tile_height(objects: Codes, width: float, dimension: int | None = None) -> int:
+def _tile_height(objects: Codes, width: float) -> int:
     """Objects in a tile: taller tiles pad more, and shorter ones write to the front more often."""
     tallest = padded_size(int(objects.max()))
-    if dimension is not None and len(objects) == 1:
-        return roomy_size(int(objects[0]), width * dimension**2)
     heights = [tallest, *(2**power for power in range(tallest.bit_length() - 1))]
     return min(heights, key=lambda height: np.sum(-(-objects // height)) * (height + width / 16))
 
