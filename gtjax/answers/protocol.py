@@ -150,13 +150,16 @@ class Protocol:
         )
         return np.ones(self.rows) * (above / own)
 
+    def sizes(self) -> dict[str, Any]:
+        """Each plan's counts, and whether any is beyond those collected."""
+        sizes = {f"n_{name}": self.count(name) for name in [*self.facets, REPLICATES]}
+        sizes["ratings_per_item"] = 1.0 / self._share([*self.facets, REPLICATES])
+        beyond = (n > self.layout.counts.get(name, math.inf) for name, n in self.planned.items())
+        return sizes | {"extrapolated": sum(beyond, np.zeros(self.rows)) > 0}
+
     def allocations(self) -> pd.DataFrame:
         """A row for each plan."""
-        counts = {f"n_{name}": self.count(name) for name in [*self.facets, REPLICATES]}
-        counts["ratings_per_item"] = 1.0 / self._share([*self.facets, REPLICATES])
-        frame = pd.DataFrame({name: _whole_if_possible(n) for name, n in counts.items()})
-        beyond = [n > self.layout.counts.get(name, math.inf) for name, n in self.planned.items()]
-        frame["extrapolated"] = np.any([np.zeros(self.rows, bool), *beyond], axis=0)
+        frame = as_allocations(self.sizes())
         if self.layout.calls:
             frame["batch_status"] = "modelled" if self.layout.has_calls else "not modelled"
         return frame
@@ -197,9 +200,22 @@ class Protocol:
         return 1.0 / math.prod(map(self.count, sorted(term)), start=np.ones(self.rows))
 
 
+def as_allocations(sizes: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    """`Protocol.sizes` as a table, with whole counts as integers."""
+    return pd.DataFrame({name: _whole_if_possible(values) for name, values in sizes.items()})
+
+
+def require_keywords(question: Mapping[str, Any]) -> None:
+    """Refuse a keyword that describes no protocol."""
+    for name in question:
+        require_choice(name, list(Protocol.of.__kwdefaults__ or ()), "keyword")
+
+
 def _whole_if_possible(values: np.ndarray) -> np.ndarray:
+    if values.dtype == bool:
+        return values
     rounded = np.round(values)
-    whole = np.allclose(values, rounded, rtol=1e-12, atol=0) and rounded.max() < 2**53
+    whole = np.allclose(values, rounded, rtol=1e-12, atol=0) and rounded.max(initial=0) < 2**53
     return rounded.astype(np.int64) if whole else values
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from gtjax.declare.control import Control, Recipe
 from gtjax.declare.design import Design
-from gtjax.declare.family import FamilyLike
+from gtjax.declare.family import Family, FamilyLike
 from gtjax.declare.names import Names
 from gtjax.engines import labels
 from gtjax.engines.fitting import fit_panel
@@ -25,6 +25,14 @@ def recipe_of(study: Study, control: Control | None = None) -> Recipe:
     return replace(study.recipe, control=control or replace(study.recipe.control, start=None))
 
 
+def families_of(study: Study) -> dict[str, Family]:
+    """A study's families, without any range: scores drawn from a normal model will pass it."""
+    return {
+        outcome: replace(family, range=None)
+        for outcome, family in zip(study.outcomes, study.families, strict=True)
+    }
+
+
 def on_scale(
     data: Any,
     outcomes: Names,
@@ -40,14 +48,15 @@ def on_scale(
         found.require_accepted()
         return found
     layout = Problem.of(panel, recipe).layout
-    decomposition, means, _ = labels.observed_scale(Observed(Pairing(panel, recipe.control)))
+    decomposition, means, _ = labels.observed_scale(
+        Observed(Pairing(panel, recipe.control, binned=False))
+    )
     return Study(panel.outcomes, panel.families, layout, decomposition, means, None, recipe)
 
 
 def like(study: Study, data: Any, design: Design, recipe: Recipe, scale: str | None) -> Study:
     """`on_scale`, refusing ratings that do not have the study's sources."""
-    families = dict(zip(study.outcomes, study.families, strict=True))
-    found = on_scale(data, study.outcomes, design, families, recipe, scale)
+    found = on_scale(data, study.outcomes, design, families_of(study), recipe, scale)
     if found.sources != study.sources:
         raise DataError(
             "These ratings have other sources than the study's: no repeats, or one batch."

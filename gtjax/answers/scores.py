@@ -69,7 +69,11 @@ class Uncertainty:
         )
         answer = kernel(*padded, *measure, *more, level=self.level, optimise=rows > 500)
         answer = Answer(*(field[:rows] for field in answer))
-        if self.interval is None or np.isnan(measure.vcov[0, 0]):
+        return self.shown(answer, known=not np.isnan(measure.vcov[0, 0]))
+
+    def shown(self, answer: Answer, known: bool = True) -> Answer:
+        """A kernel always gives limits. Blank those that were not asked for, or are not known."""
+        if self.interval is None or not known:
             return answer._replace(lower=answer.lower * np.nan, upper=answer.upper * np.nan)
         return answer
 
@@ -118,17 +122,8 @@ def select(
 ) -> tuple[Score, ...]:
     """The outcomes asked for, then any composite."""
     require_choice(scale, (None, "observed", "latent"), "scale")
-    chosen = as_names(outcome, "outcome") or study.outcomes
-    for name in chosen:
-        require_choice(name, [*study.outcomes, *["composite"] * (weights is not None)], "outcome")
-    every = subjects(dict(zip(study.outcomes, study.families, strict=True)), weights)
-    asked = [
-        (name, kind, vector)
-        for name, kind, vector in every
-        if kind == "composite" or name in chosen
-    ]
-    scores = []
-    for name, kind, vector in asked:
+    families, scores = dict(zip(study.outcomes, study.families, strict=True)), []
+    for name, kind, vector in subjects(families, outcome, weights):
         members = np.flatnonzero(vector)
         has_latent = any(study.decomposition.scales[member] == "latent" for member in members)
         for own in ("observed", "latent")[: 1 + has_latent]:
@@ -136,11 +131,7 @@ def select(
                 decomposition = (
                     study.decomposition if own == "latent" else study.observed.decomposition
                 )
-                units = np.eye(len(decomposition.dimensions))
-                directions = sum(
-                    vector[member] * units[decomposition.spans[member]] for member in members
-                )
-                forms = linalg.congruence(np.asarray(directions))
+                forms = forms_of(decomposition, vector)
                 scores.append(
                     Score(
                         name, kind, own, vector, decomposition, forms, study.layout.having(members)
@@ -156,6 +147,13 @@ def select(
     return tuple(scores)
 
 
+def forms_of(decomposition: Decomposition, weights: np.ndarray) -> np.ndarray:
+    """What takes a packed covariance between outcomes to that of the score with these weights."""
+    units, spans = np.eye(len(decomposition.dimensions)), decomposition.spans
+    directions = sum(weights[member] * units[spans[member]] for member in np.flatnonzero(weights))
+    return linalg.congruence(np.asarray(directions))
+
+
 def single(study: Study, outcome: Names | None, weights: Any, scale: str | None) -> Score:
     """The one score that a plan is for: the outcome named, else any composite, else the only one."""
     named = as_names(outcome, "outcome") or (
@@ -168,10 +166,14 @@ def single(study: Study, outcome: Names | None, weights: Any, scale: str | None)
     return select(study, named, weights, scale or "observed")[0]
 
 
-def subjects(families: Mapping[str, Family], weights: Any) -> list[tuple[str, str, np.ndarray]]:
-    """The name, kind and weights by outcome of each outcome, then of any composite."""
-    units = np.eye(len(families))
-    found = [(name, "outcome", unit) for name, unit in zip(families, units, strict=True)]
+def subjects(
+    families: Mapping[str, Family], outcome: Names | None, weights: Any
+) -> list[tuple[str, str, np.ndarray]]:
+    """The name, kind and weights by outcome of each outcome asked for, then of any composite."""
+    chosen, units = as_names(outcome, "outcome") or tuple(families), np.eye(len(families))
+    for name in chosen:
+        require_choice(name, [*families, *["composite"] * (weights is not None)], "outcome")
+    found = [(n, "outcome", unit) for n, unit in zip(families, units, strict=True) if n in chosen]
     if weights is not None:
         found.append(("composite", "composite", _weight_vector(families, weights)))
     return found

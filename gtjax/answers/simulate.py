@@ -1,5 +1,6 @@
 """New ratings drawn from a fit or a model."""
 
+import functools
 import math
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -18,6 +19,8 @@ from gtjax.panel.grouping import combine
 from gtjax.results.study import Study, require_study
 
 MAX_SIMULATED_ROWS = 50_000_000
+# Panels this small are drawn many times, so their rows' levels are kept.
+_REMEMBERED_ROWS = 100_000
 
 
 def simulate(fit: Study, *, n_items: int, counts: Any = None, seed: int) -> pd.DataFrame:
@@ -46,7 +49,8 @@ def simulate(fit: Study, *, n_items: int, counts: Any = None, seed: int) -> pd.D
     require_study(fit)
     random = np.random.default_rng(whole_number(seed, "seed", least=0))
     codes = rows(fit, whole_number(n_items, "n_items"), counts)
-    return pd.DataFrame(id_columns(fit, codes) | outcomes(fit, Generator.of(fit), codes, random))
+    values = Rater(fit, Generator.of(fit), codes).values(random)
+    return pd.DataFrame(id_columns(fit, codes) | outcome_columns(fit, values))
 
 
 def id_columns(study: Study, codes: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -65,31 +69,44 @@ def id_columns(study: Study, codes: Mapping[str, np.ndarray]) -> dict[str, Any]:
     return table
 
 
-def outcomes(
-    study: Study, generator: Generator, codes: Mapping[str, np.ndarray], random: np.random.Generator
-) -> dict[str, Any]:
-    """New ratings for rows with these codes."""
-    effects = noise = np.zeros((len(codes[REPLICATES]), 1))
-    # The last source drawn is the residual, which stays apart from the effects.
-    for term, root in zip(study.layout.terms, generator.roots(), strict=True):
-        level, levels = _levels(codes, term)
-        effects, noise = (
-            effects + noise,
-            (random.standard_normal((levels, len(root))) @ root)[level],
-        )
-    table = {}
-    for outcome, family, span, coef in zip(
-        study.outcomes, study.families, latent.spans(study.families), generator.coef, strict=True
-    ):
-        if family.is_discrete:
-            variance = generator.covariances[-1, span[0], span[0]]
-            table[outcome] = _labels(
-                family,
-                label_codes(family, coef, effects[:, span], noise[:, span], variance, random),
-            )
-        else:
-            table[outcome] = effects[:, span[0]] + noise[:, span[0]] + coef
-    return table
+class Rater:
+    """Draws new ratings for rows with these codes."""
+
+    def __init__(self, study: Study, generator: Generator, codes: Mapping[str, np.ndarray]) -> None:
+        self.study, self.generator, self.roots = study, generator, generator.roots()
+        self.codes, self.spans = codes, latent.spans(study.families)
+        self.levels: Any = functools.partial(_levels, codes)
+        if len(codes[REPLICATES]) <= _REMEMBERED_ROWS:
+            self.levels = functools.cache(self.levels)
+
+    def values(self, random: np.random.Generator) -> np.ndarray:
+        """A column for each outcome: the score, or the position of the label."""
+        effects = noise = np.zeros((len(self.codes[REPLICATES]), 1))
+        # The last source drawn is the residual, which stays apart from the effects.
+        for term, root in zip(self.study.layout.terms, self.roots, strict=True):
+            level, levels = self.levels(term)
+            drawn = random.standard_normal((levels, len(root))) @ root
+            effects, noise = effects + noise, drawn.take(level, axis=0)
+        values = np.empty((len(noise), len(self.spans)))
+        for column, family, span, coef in zip(
+            values.T, self.study.families, self.spans, self.generator.coef, strict=True
+        ):
+            if family.is_discrete:
+                variance = self.generator.covariances[-1, span[0], span[0]]
+                column[:] = label_codes(
+                    family, coef, effects[:, span], noise[:, span], variance, random
+                )
+            else:
+                column[:] = effects[:, span[0]] + noise[:, span[0]] + coef
+        return values
+
+
+def outcome_columns(study: Study, values: np.ndarray) -> dict[str, Any]:
+    """Complete values as a table's columns."""
+    return {
+        outcome: _labels(family, column.astype(int)) if family.is_discrete else column
+        for outcome, family, column in zip(study.outcomes, study.families, values.T, strict=True)
+    }
 
 
 def _levels(codes: Mapping[str, np.ndarray], term: Collection[str]) -> tuple[np.ndarray, int]:

@@ -77,16 +77,27 @@ class Batch:
         """Fit each panel's mean squares. The stack of shapes is padded to one of a few sizes."""
         padded = itertools.islice(itertools.cycle(shapes), 8 ** -(-len(shapes).bit_length() // 3))
         stack = jax.tree.map(lambda *each: np.stack(each), *padded)
-        rows, shared = (mean_squares, which), (stack, self.task)
         return devices.run(
-            replicates.of_any_shape, rows, shared, self.options, self._bytes(shapes[0]), self.chunk
+            replicates.of_any_shape,
+            lambda picks: (mean_squares[picks], which[picks]),
+            len(which),
+            (stack, self.task),
+            self.options,
+            self._bytes(shapes[0]),
+            self.chunk,
         )
 
     def drawn(self, source: "Sampler", shape: Shape, count: int) -> Replicate:
         """Draw and fit, without any ratings."""
         shared = (source.key, source.roots, shape, self.task)
         return devices.run(
-            replicates.drawn, np.arange(count), shared, self.options, self._bytes(shape), self.chunk
+            replicates.drawn,
+            np.asarray,
+            count,
+            shared,
+            self.options,
+            self._bytes(shape),
+            self.chunk,
         )
 
     def _bytes(self, shape: Shape) -> float:

@@ -1,7 +1,7 @@
 """`gt.bootstrap`: refit ratings drawn from the fit, or resampled from its objects."""
 
 import contextlib
-from collections.abc import Callable
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,21 +10,21 @@ import pandas as pd
 from gtjax.answers import refit, simulate
 from gtjax.answers.generator import Generator
 from gtjax.answers.scores import Uncertainty
-from gtjax.batches import balanced
+from gtjax.batches import balanced, templates
 from gtjax.batches.pilot import MAX_REFITS
+from gtjax.batches.templates import Template
 from gtjax.declare.batch import Batch
-from gtjax.declare.design import CALL, REPLICATES, Design
+from gtjax.declare.control import Recipe
+from gtjax.declare.design import CALL, REPLICATES
 from gtjax.engines.strata import array_order
 from gtjax.errors import DesignError, FitError, require_choice, whole_number
 from gtjax.panel.grouping import Codes, first_rows
 from gtjax.panel.panel import Panel
 from gtjax.results.bootstrap import Bootstrap
 from gtjax.results.fit import Fit
-from gtjax.results.study import Study, require_study
+from gtjax.results.study import require_study
 from gtjax.runtime import watched
 from gtjax_kernels import linalg
-
-Tables = Callable[[np.random.Generator], pd.DataFrame]
 
 
 def bootstrap(
@@ -64,10 +64,10 @@ def bootstrap(
         raise DesignError('Resampling objects would break up their calls. Use kind="parametric".')
     labelled = any(family.is_discrete for family in fit.families)
     if labelled or fit.layout.grouping is not None:
-        tables, design = _simulated(fit) if kind == "parametric" else _resampled(fit.ratings())
-        draws = _in_turn(fit, tables, design, nsim, seed)
+        panels = _Simulated(fit) if kind == "parametric" else _Resampled(fit)
+        draws = _from_ratings(fit, panels, nsim, seed, chunk)
     else:
-        draws = {"observed": _together(fit, kind, nsim, seed, chunk)}
+        draws = {"observed": _from_mean_squares(fit, kind, nsim, seed, chunk)}
     if len(draws["observed"]) < max(nsim / 2, 2):
         raise FitError(
             f"Only {len(draws['observed']):,} of {nsim:,} refits were accepted, too few for an "
@@ -82,7 +82,7 @@ def bootstrap(
     )
 
 
-def _together(fit: Fit, kind: str, nsim: int, seed: int, chunk: int | None) -> np.ndarray:
+def _from_mean_squares(fit: Fit, kind: str, nsim: int, seed: int, chunk: int | None) -> np.ndarray:
     plan = balanced.plan_of(fit.layout, fit.layout.counts)
     batch = balanced.Batch.of(
         fit.layout, fit.outcomes, refit.recipe_of(fit), None, Uncertainty(None), chunk
@@ -102,48 +102,65 @@ def _together(fit: Fit, kind: str, nsim: int, seed: int, chunk: int | None) -> n
     return np.asarray(found.covariances)[found.converged]
 
 
-def _in_turn(
-    fit: Fit, tables: Tables, design: Design, nsim: int, seed: int
+def _from_ratings(
+    fit: Fit, panels: "_Simulated | _Resampled", nsim: int, seed: int, chunk: int | None
 ) -> dict[str, np.ndarray]:
+    """The accepted refits' covariances on each scale."""
     has_latent, recipe = "latent" in fit.decomposition.scales, refit.recipe_of(fit)
     if has_latent and fit.decomposition.scales.count("observed") == sum(
         not f.is_discrete for f in fit.families
     ):
         recipe = replace(recipe, estimator=fit.estimator)
-    studies: list[tuple[np.ndarray, np.ndarray]] = []
-    for attempt in watched(range(nsim), nsim, "refit"):
+
+    def random(attempt: int) -> np.random.Generator:
+        return np.random.default_rng([seed, attempt])
+
+    parts = {"observed": fit.observed.decomposition, "latent": fit.decomposition}
+    scales, accepted = list(parts)[: 1 + has_latent], np.zeros(nsim, bool)
+    drawn = [np.empty((nsim, *parts[scale].covariances.shape)) for scale in scales]
+    if templates.is_worthwhile(nsim, chunk):
+        template = panels.template(recipe, has_latent, chunk)
+        if template and template.problem.layout.sources == fit.sources:
+            accepted, drawn = template.covariances(lambda at: panels.values(random(at)), nsim)
+    left = np.flatnonzero(~accepted).tolist()
+    for attempt in watched(left, len(left), "refit"):
         with contextlib.suppress(*refit.REFUSALS):
-            table = tables(np.random.default_rng([seed, attempt]))
-            found: Study = refit.like(
-                fit, table, design, recipe, None if has_latent else "observed"
-            )
+            table, scale = panels.table(random(attempt)), None if has_latent else "observed"
+            found = refit.like(fit, table, panels.design, recipe, scale)
             if found.decomposition.dimensions == fit.decomposition.dimensions:
-                studies.append(
-                    (found.observed.decomposition.covariances, found.decomposition.covariances)
-                )
-    scales = ("observed", "latent")[: 1 + has_latent]
-    return {
-        scale: np.array([pair[index] for pair in studies]) for index, scale in enumerate(scales)
-    }
+                accepted[attempt] = True
+                for own, part in zip(
+                    drawn, (found.observed.decomposition, found.decomposition), strict=False
+                ):
+                    own[attempt] = part.covariances
+    return {scale: own[accepted] for scale, own in zip(scales, drawn, strict=True)}
 
 
-def _simulated(fit: Fit) -> tuple[Tables, Design]:
+class _Simulated:
     """New ratings in the same cells and calls."""
-    layout, design, generator = fit.layout, fit.design, Generator.of(fit)
-    if layout.grouping is None:
-        objects = np.prod([layout.counts[column] for column in design.closure(design.objects)])
-        codes = simulate.rows(fit, round(objects), None)
-    else:
-        codes = {**layout.grouping.codes, REPLICATES: np.arange(layout.grouping.rows)}
 
-    def table(random: np.random.Generator) -> pd.DataFrame:
-        ratings = pd.DataFrame(simulate.outcomes(fit, generator, codes, random))
-        ratings = ratings if layout.rated is None else ratings.where(layout.rated)
-        return ratings.assign(
-            **{c: codes[c] for c in (*design.columns, *[CALL] * layout.has_calls)}
-        )
+    def __init__(self, fit: Fit) -> None:
+        layout, design = fit.layout, fit.design
+        if layout.grouping is None:
+            objects = np.prod([layout.counts[column] for column in design.closure(design.objects)])
+            codes = simulate.rows(fit, round(objects), None)
+        else:
+            codes = {**layout.grouping.codes, REPLICATES: np.arange(layout.grouping.rows)}
+        self.fit, self.rater = fit, simulate.Rater(fit, Generator.of(fit), codes)
+        self.ids = {c: codes[c] for c in (*design.columns, *[CALL] * layout.has_calls)}
+        self.rated = np.ones((1, 1), bool) if layout.rated is None else layout.rated
+        self.design = design.with_batch(Batch(id=CALL) if layout.has_calls else None)
 
-    return table, design.with_batch(Batch(id=CALL) if layout.has_calls else None)
+    def values(self, random: np.random.Generator) -> np.ndarray:
+        return np.where(self.rated, self.rater.values(random), np.nan)
+
+    def table(self, random: np.random.Generator) -> pd.DataFrame:
+        ratings = pd.DataFrame(simulate.outcome_columns(self.fit, self.rater.values(random)))
+        return (ratings if self.rated.all() else ratings.where(self.rated)).assign(**self.ids)
+
+    def template(self, recipe: Recipe, latent: bool, chunk: int | None) -> Template | None:
+        families, masked = refit.families_of(self.fit), not self.rated.all()
+        return Template.of(self.design, self.ids, families, recipe, masked, latent, chunk)
 
 
 class _Resampler:
@@ -153,7 +170,8 @@ class _Resampler:
         design, grouping = panel.design, panel.grouping
         lineage = design.closure(design.objects[-1:])
         unit, units = grouping.groups(lineage)
-        stratum = grouping.groups(lineage - {design.objects[-1]})[0][first_rows(unit, units)]
+        self.examples = first_rows(unit, units)
+        stratum = grouping.groups(lineage - {design.objects[-1]})[0][self.examples]
         self.by_stratum, peers = np.argsort(stratum, kind="stable"), np.bincount(stratum)
         self.first, self.peers = (np.cumsum(peers) - peers)[stratum], peers[stratum]
         self.order = np.lexsort((grouping.groups(design.columns)[0], unit))
@@ -167,11 +185,30 @@ class _Resampler:
         return self.order[shifts + np.arange(len(shifts))], np.repeat(np.arange(len(drawn)), sizes)
 
 
-def _resampled(panel: Panel) -> tuple[Tables, Design]:
-    (ratings, design), resampler = panel.as_table(), _Resampler(panel)
+class _Resampled:
+    """The fit's objects, drawn with replacement. On a grid, each takes the seat of one that it replaces."""
 
-    def table(random: np.random.Generator) -> pd.DataFrame:
-        rows, labels = resampler.rows(random)
-        return ratings.iloc[rows].assign(**{design.objects[-1]: labels})
+    def __init__(self, fit: Fit) -> None:
+        self.fit, self.panel = fit, fit.ratings()
+        (self.ratings, self.design), self.resampler = self.panel.as_table(), _Resampler(self.panel)
+        self.seats = templates.seated(self.design, self.panel.grouping)[0]
+        self.sizes = [int(codes.max()) + 1 for codes in self.seats]
 
-    return table, design
+    def values(self, random: np.random.Generator) -> np.ndarray:
+        (rows, labels), axis = (
+            self.resampler.rows(random),
+            self.design.columns.index(self.design.objects[-1]),
+        )
+        seats = [codes[rows] for codes in self.seats]
+        seats[axis] = self.seats[axis][self.resampler.examples[labels]]
+        return templates.on_grid(self.panel.values[rows], seats, self.sizes)
+
+    def table(self, random: np.random.Generator) -> pd.DataFrame:
+        rows, labels = self.resampler.rows(random)
+        return self.ratings.iloc[rows].assign(**{self.design.objects[-1]: labels})
+
+    def template(self, recipe: Recipe, latent: bool, chunk: int | None) -> Template | None:
+        if math.prod(self.sizes) > templates.SPARSEST * len(self.panel.values):
+            return None
+        families = refit.families_of(self.fit)
+        return Template.grid(self.design, self.sizes, families, recipe, latent, chunk)

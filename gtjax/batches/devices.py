@@ -20,10 +20,11 @@ _CPU_ROWS, _GPU_ROWS = 256, 65_536
 _CPU_BYTES, _GPU_BYTES = 2.5e8, 4e9
 
 
-@functools.cache
+@functools.lru_cache(maxsize=64)
 def _sharded(kernel: Callable[..., Any], options: Hashable, mesh: Mesh) -> Callable[..., Any]:
     def rows(own: Any, shared: tuple[Any, ...]) -> Any:
-        return jax.vmap(lambda one: kernel(one, *shared, options))(own)
+        with jax.numpy_rank_promotion("allow"):
+            return jax.vmap(lambda one: kernel(one, *shared, options))(own)
 
     if mesh.size == 1:
         return jax.jit(rows)
@@ -37,14 +38,18 @@ def _sharded(kernel: Callable[..., Any], options: Hashable, mesh: Mesh) -> Calla
 
 def run(
     kernel: Callable[..., T],
-    rows: Any,
+    rows: Callable[[np.ndarray], Any],
+    count: int,
     shared: tuple[Any, ...],
     options: Hashable,
     row_bytes: float,
     chunk: int | None,
 ) -> T:
-    """Stack ``kernel(row, *shared, options)`` over the leading axis of `rows`. Every host gets it all."""
-    mesh, count = Mesh(np.array(jax.devices()), ("rows",)), len(jax.tree.leaves(rows)[0])
+    """Stack ``kernel(row, *shared, options)`` for `count` rows. Every host gets it all.
+
+    `rows` makes the inputs at some positions, so that only a chunk's are ever held.
+    """
+    mesh = Mesh(np.array(jax.devices()), ("rows",))
     on_cpu = jax.default_backend() == "cpu"
     most, budget = (_CPU_ROWS, _CPU_BYTES) if on_cpu else (_GPU_ROWS, _GPU_BYTES)
     # Powers of sixteen, so that few sizes are ever compiled.
@@ -68,9 +73,7 @@ def run(
     def one(start: int) -> T:
         picks = np.minimum(np.arange(start, start + size), count - 1)
         with jax.enable_x64():
-            return jax.device_get(
-                function(place(jax.tree.map(lambda x: x[picks], rows), "rows"), placed)
-            )
+            return jax.device_get(function(place(rows(picks), "rows"), placed))
 
     # One CPU device leaves cores idle on matrices this small. Several must be called in order.
     starts, workers = (

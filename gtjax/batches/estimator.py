@@ -13,16 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from gtjax.answers.protocol import Protocol
+from gtjax.answers.protocol import Protocol, require_keywords
 from gtjax.declare import latent
 from gtjax.declare.control import Control, Recipe
 from gtjax.declare.design import REPLICATES, Design
-from gtjax.declare.family import Family, FamilyLike, by_outcome
+from gtjax.declare.family import FamilyLike, by_outcome, with_levels
 from gtjax.declare.names import Names, as_names
 from gtjax.engines import adequacy, traced
 from gtjax.engines.problem import Problem
+from gtjax.engines.traced import Found, Traced
 from gtjax.errors import DataError, DesignError, listing, quote, require_choice, whole_number
-from gtjax.panel.panel import MAX_ROWS, build
+from gtjax.panel.panel import MAX_ROWS
 from gtjax_kernels import coefficients
 
 
@@ -65,21 +66,13 @@ class _Setup:
         names = self.outcomes or (
             ("score",) if count == 1 else tuple(f"score{k + 1}" for k in range(count))
         )
-        families = list(map(_with_levels, names, by_outcome(self.family, names)))
-        random, rows = np.random.default_rng(0), math.prod(self.sizes.values())
-        positions = np.indices(tuple(self.sizes.values()), dtype=np.int32).reshape(-1, rows)
-        table: dict[str, Any] = dict(zip(self.design.columns, positions, strict=False))
-        for name, family in zip(names, families, strict=True):
-            levels = np.array(latent.levels(family), dtype=object)
-            low, high = family.range or (0.0, 1.0)
-            table[name] = (
-                np.resize(levels, rows) if len(levels) else random.uniform(low, high, rows)
-            )
-        panel = build(table, names, self.design, dict(zip(names, families, strict=True)))
+        families = list(map(with_levels, names, by_outcome(self.family, names)))
+        ids = traced.grid_ids(self.design, list(self.sizes.values()))
+        panel = traced.stand_ins(self.design, ids, dict(zip(names, families, strict=True)))
         problem = Problem.of(panel, self.recipe)
         nominal = any(family.name == "categorical" for family in families)
         if problem.estimator == "auto":
-            dense = rows >= adequacy.DENSE * panel.grouping.levels(panel.object_side)
+            dense = len(panel.values) >= adequacy.DENSE * panel.grouping.levels(panel.object_side)
             fixed = bool(problem.control.fixed_covariances)
             problem = replace(
                 problem, estimator="laplace" if fixed or (nominal and dense) else "pairwise"
@@ -139,6 +132,7 @@ class Estimator(eqx.Module):
             raise DesignError(
                 'An Estimator takes a gt.Design, then sizes such as {"item": 50, "judge": 3}.'
             )
+        require_keywords(question)
         names = as_names(outcomes, "outcomes") or (
             tuple(family) if isinstance(family, Mapping) else ()
         )
@@ -227,22 +221,12 @@ def _sizes(design: Design, shape: Mapping[str, int]) -> dict[str, int]:
     return sizes
 
 
-def _with_levels(name: str, family: Family) -> Family:
-    if family.name == "binary" and family.levels is None:
-        return replace(family, levels=(0, 1))
-    if family.is_discrete and family.levels is None:
-        raise DesignError(
-            f'List the labels of {quote(name)}, in gt.Family("{family.name}", levels=[...]).'
-        )
-    return family
-
-
 def _problem(setup: _Setup, scores: Any) -> tuple[Problem, Protocol]:
     return setup.for_outcomes(math.prod(scores.shape[len(setup.sizes) :]))
 
 
-def _coded(problem: Problem, scores: Array, mask: Array | None) -> tuple[Array, Array, Array]:
-    """A panel's values, where it has them, and whether they can be fitted."""
+def _coded(problem: Problem, scores: Array, mask: Array | None) -> tuple[Array, Array]:
+    """A panel's values, and whether they can be fitted."""
     shape = problem.panel.values.shape
     present = (
         jnp.ones(shape, bool)
@@ -267,28 +251,41 @@ def _coded(problem: Problem, scores: Array, mask: Array | None) -> tuple[Array, 
         )
         usable &= jnp.all(valid | ~rated) & (highest > lowest)
         columns.append(column)
-    return jnp.where(present, jnp.stack(columns, axis=1), jnp.nan), present, usable
+    return jnp.where(present, jnp.stack(columns, axis=1), jnp.nan), usable
+
+
+def _model(fit: Traced, scored: Found) -> Found:
+    """The parameters. Pairs give none for unordered labels."""
+    panel, size = fit.panel, len(fit.problem.dimensions)
+    if not panel.has_labels:
+        return scored
+    if fit.problem.estimator == "laplace" or all(f.name != "categorical" for f in panel.families):
+        return fit.model()
+    names = latent.all_coef_names(panel.outcomes, panel.families)
+    return scored._replace(
+        covariances=jnp.full((len(panel.terms), size, size), jnp.nan),
+        coef=jnp.full(len(names), jnp.nan),
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _estimate(setup: _Setup, scores: Array, mask: Array | None) -> Estimated:
     problem, protocol = _problem(setup, scores)
     with jax.numpy_rank_promotion("allow"):
-        values, present, usable = _coded(problem, scores, mask)
+        values, usable = _coded(problem, scores, mask)
         # Fitting the stand-ins in place of unusable scores keeps NaN out of the gradient.
-        values, present = jnp.where(usable, values, problem.panel.values), present | ~usable
-        found = traced.estimate(problem, values, masked=mask is not None)
-        both = []
-        for outcome, rated in enumerate(present.T):
-            layout = problem.layout
-            if mask is not None:
-                layout = replace(
-                    layout, grouping=problem.panel.grouping, present=rated.astype(float)
-                )
-            components = jnp.maximum(found.observed[:, outcome, outcome], 0.0)[:, None]
-            both.append(coefficients.coefficients(components, protocol.on(layout).weights[0]))
+        fit = Traced(problem, jnp.where(usable, values, problem.panel.values), mask is not None)
+        scored = fit.scored()
+        found = _model(fit, scored)
+        both = [
+            coefficients.coefficients(
+                jnp.maximum(scored.covariances[:, outcome, outcome], 0.0)[:, None],
+                protocol.on(fit.layout([outcome])).weights[0],
+            )
+            for outcome in range(values.shape[1])
+        ]
     g, phi = jnp.stack(both, axis=1).reshape(2, *scores.shape[len(setup.sizes) :])
-    converged = usable & found.converged & jnp.all(jnp.isfinite(phi))
+    converged = usable & scored.converged & found.converged & jnp.all(jnp.isfinite(phi))
     results = Parameters(found.covariances, found.coef), g, phi, found.deviance
     parameters, g, phi, value = jax.tree.map(lambda x: jnp.where(converged, x, jnp.nan), results)
     return Estimated(parameters, g, phi, value, converged)
@@ -298,8 +295,6 @@ def _estimate(setup: _Setup, scores: Array, mask: Array | None) -> Estimated:
 def _deviance(setup: _Setup, parameters: Parameters, scores: Array, mask: Array | None) -> Array:
     problem = _problem(setup, scores)[0]
     with jax.numpy_rank_promotion("allow"):
-        values, _, usable = _coded(problem, scores, mask)
-        value = traced.deviance(
-            problem, parameters.covariances, parameters.coef, values, mask is not None
-        )
+        values, usable = _coded(problem, scores, mask)
+        value = Traced(problem, values, mask is not None).deviance(*parameters)
     return jnp.where(usable, value, jnp.nan)

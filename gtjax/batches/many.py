@@ -1,6 +1,7 @@
 """`gt.fit_many`: one fit for each task, dataset or checkpoint."""
 
 import contextlib
+import functools
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,11 +11,12 @@ import pandas as pd
 
 from gtjax.answers import coefficient_tables as tables
 from gtjax.answers import refit, scores
-from gtjax.answers.protocol import Protocol
+from gtjax.answers.protocol import Protocol, as_allocations, require_keywords
 from gtjax.answers.reliability import reliability
 from gtjax.answers.scores import Uncertainty, estimate_columns
-from gtjax.batches import balanced
-from gtjax.batches.groups import Groups
+from gtjax.batches import balanced, templates
+from gtjax.batches.groups import Grids, Groups
+from gtjax.batches.templates import Template
 from gtjax.declare.control import Control, Recipe
 from gtjax.declare.design import REPLICATES, Design
 from gtjax.declare.family import FamilyLike
@@ -28,6 +30,7 @@ from gtjax.runtime import watched
 from gtjax.views import plots, table
 from gtjax.views.table import Result, Table
 from gtjax_kernels import linalg
+from gtjax_kernels.coefficients import Answer
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -104,6 +107,7 @@ def fit_many(
     residual: str | None = None,
     control: Control | None = None,
     scale: str = "observed",
+    outcome: Names | None = None,
     weights: Any = None,
     level: float = 0.95,
     interval: str | None = "pivotal",
@@ -111,8 +115,6 @@ def fit_many(
     **question: Any,
 ) -> Fits:
     """Fit each group of a table, or each leading index of an array. A bad group does not stop the rest.
-
-    Complete Gaussian groups of any sizes are fitted together on the device, and others in turn.
 
     Parameters
     ----------
@@ -128,6 +130,7 @@ def fit_many(
     >>> fit_many(scores, "score", Design("item", ["judge"])).to_frame()["accepted"].tolist()
     [True, True, True]
     """
+    require_keywords(question)
     recipe = Recipe(estimator, covariance, residual, control or Control())
     require_choice(interval, ("pivotal", "delta", None), "interval")
     require_choice(scale, ("observed", "latent"), "scale")
@@ -135,17 +138,16 @@ def fit_many(
         Groups.of(data, outcomes, design, family, by),
         Uncertainty(interval, level),
     )
-    labelled = any(own.is_discrete for own in groups.families.values())
-    recipe.estimator_for(labelled)
-    subjects = scores.subjects(groups.families, weights)
+    recipe.estimator_for(any(own.is_discrete for own in groups.families.values()))
+    subjects = scores.subjects(groups.families, outcome, weights)
     labels = pd.DataFrame(
         [(name, kind, scale) for name, kind, _ in subjects], columns=tables.SCORE_KEYS
     )
 
     frames, finished = [], np.zeros(len(groups.labels), dtype=bool)
-    if not labelled and scale == "observed":
-        forms = linalg.congruence(np.array([vector for *_, vector in subjects])[:, None])[:, 0]
-        for frame in _together(groups, recipe, forms, uncertainty, question, chunk):
+    if grids := Grids.of(groups):
+        job = _Job(grids, recipe, [vector for *_, vector in subjects], uncertainty, question, chunk)
+        for frame in job.frames(scale):
             frames.append(frame.join(labels, on="score"))
             finished[frame.index] = True
     left, refusals = np.flatnonzero(~finished).tolist(), []
@@ -155,7 +157,13 @@ def fit_many(
                 groups.table(group), groups.outcomes, design, groups.families, recipe, scale
             )
             found = reliability(
-                study, scale=scale, weights=weights, level=level, interval=interval, **question
+                study,
+                scale=scale,
+                outcome=outcome,
+                weights=weights,
+                level=level,
+                interval=interval,
+                **question,
             )
             _require_one(found.protocol)
             frame = found.to_frame().assign(accepted=True, reason="")
@@ -196,51 +204,100 @@ def _require_one(protocol: Protocol) -> None:
         raise DesignError("gt.fit_many takes one count for each facet, not a grid.")
 
 
-def _together(
-    groups: Groups,
-    recipe: Recipe,
-    forms: np.ndarray,
-    uncertainty: Uncertainty,
-    question: dict[str, Any],
-    chunk: int | None,
-) -> Iterator[pd.DataFrame]:
-    """Rows for the groups that fit cleanly from their mean squares, indexed by group."""
-    design, kinds = groups.design, dict[bool, list[Any]]()
-    plans: dict[tuple[float, ...], tuple[Layout, np.ndarray, dict[str, Any]]] = {}
-    for sizes, members, values in groups.complete():
-        # The number of objects plays no part in a coefficient, so most shapes share a protocol.
-        key = tuple(
-            n for c, n in sizes.items() if c not in design.objects or question.get("object")
-        )
-        with contextlib.suppress(DesignError):
-            if key not in plans:
-                protocol = Protocol.of(Layout(design, sizes, sizes[REPLICATES] > 1), **question)
-                _require_one(protocol)
-                plans[key] = (
-                    protocol.layout,
-                    protocol.weights[0],
-                    protocol.allocations().to_dict("records")[0],
-                )
-            layout, weights, allocation = plans[key]
-            plan = balanced.plan_of(layout, sizes)
-            mean_squares = plan.mean_squares(values - values.mean(axis=0)).swapaxes(0, 1)
-            kinds.setdefault(layout.replicated, []).append(
-                (layout, plan, weights, allocation, members, mean_squares)
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """The fits that run together on the device. Those in doubt are left for `gt.fit`."""
+
+    grids: Grids
+    recipe: Recipe
+    scores: list[np.ndarray]  # Each one's weights by outcome.
+    uncertainty: Uncertainty
+    question: dict[str, Any]
+    chunk: int | None
+
+    def frames(self, scale: str) -> Iterator[pd.DataFrame]:
+        """Rows for each score of the groups that fit cleanly, indexed by group."""
+        labelled = np.array([family.is_discrete for family in self.grids.families.values()])
+        if scale == "latent" and not all(labelled[score != 0].any() for score in self.scores):
+            return
+        if not labelled.any():
+            yield from self._from_mean_squares()
+        for sizes, members in self.grids.padded(~self.grids.full | labelled.any()):
+            if templates.is_worthwhile(len(members), self.chunk):
+                with contextlib.suppress(DesignError):
+                    yield from self._on_template(sizes, members, scale == "latent")
+
+    def _from_mean_squares(self) -> Iterator[pd.DataFrame]:
+        design, kinds = self.grids.design, dict[bool, list[Any]]()
+        plans: dict[tuple[float, ...], tuple[Layout, np.ndarray, dict[str, Any]]] = {}
+        for sizes, members, values in self.grids.complete():
+            # The number of objects plays no part in a coefficient, so most shapes share a protocol.
+            key = tuple(
+                n
+                for c, n in sizes.items()
+                if c not in design.objects or self.question.get("object")
             )
-    for entries in kinds.values():
-        layouts, strata, weighted, allocations, owners, squares = zip(*entries, strict=True)
-        batch = balanced.Batch.of(layouts[0], groups.outcomes, recipe, forms, uncertainty, chunk)
-        which = np.repeat(np.arange(len(entries)), list(map(len, owners)))
-        found = batch.fitted(
-            np.concatenate(squares), which, list(map(batch.shape, strata, weighted))
+            with contextlib.suppress(DesignError):
+                if key not in plans:
+                    layout = Layout(design, sizes, sizes[REPLICATES] > 1)
+                    _require_one(protocol := Protocol.of(layout, **self.question))
+                    plans[key] = layout, protocol.weights[0], protocol.sizes()
+                layout, weights, allocation = plans[key]
+                plan = balanced.plan_of(layout, sizes)
+                mean_squares = plan.mean_squares(values - values.mean(axis=0)).swapaxes(0, 1)
+                kinds.setdefault(layout.replicated, []).append(
+                    (layout, plan, weights, allocation, members, mean_squares)
+                )
+        forms = linalg.congruence(np.array(self.scores)[:, None])[:, 0]
+        for entries in kinds.values():
+            layouts, strata, weighted, allocations, owners, squares = zip(*entries, strict=True)
+            batch = balanced.Batch.of(
+                layouts[0],
+                list(self.grids.families),
+                self.recipe,
+                forms,
+                self.uncertainty,
+                self.chunk,
+            )
+            which = np.repeat(np.arange(len(entries)), list(map(len, owners)))
+            found = batch.fitted(
+                np.concatenate(squares), which, list(map(batch.shape, strata, weighted))
+            )
+            assert found.answer is not None
+            allocation = {
+                name: np.array([own[name] for own in allocations])[which].repeat(len(forms), axis=1)
+                for name in allocations[0]
+            }
+            sound = found.converged & ~found.no_residual
+            yield self._frame(np.concatenate(owners), sound, found.answer, allocation)
+
+    def _on_template(
+        self, sizes: list[int], members: np.ndarray, latent: bool
+    ) -> Iterator[pd.DataFrame]:
+        grids = self.grids
+        template = Template.grid(
+            grids.design, sizes, grids.families, self.recipe, latent, self.chunk
         )
-        assert found.answer is not None
-        # Whatever is in doubt gets the checks and restarts of `gt.fit`.
-        sound = np.flatnonzero(found.converged & ~found.no_residual)
-        picks, score = np.repeat(sound, len(forms)), np.tile(np.arange(len(forms)), len(sound))
-        frame = pd.DataFrame(allocations).iloc[which[picks]].set_axis(np.concatenate(owners)[picks])
+        if template:
+            _require_one(Protocol.of(template.problem.layout, **self.question))
+            values = functools.partial(grids.values_on, sizes, members)
+            found = template.answers(
+                values, len(members), self.scores, self.uncertainty, self.question
+            )
+            yield self._frame(members, *found)
+
+    def _frame(
+        self,
+        groups: np.ndarray,
+        sound: Any,
+        answer: Answer,
+        allocation: dict[str, np.ndarray],
+    ) -> pd.DataFrame:
+        picks, score = np.nonzero(np.repeat(sound[:, None], len(self.scores), axis=1))
+        names = [f"n_{c}" for c in (*self.grids.design.columns, REPLICATES)]
+        order = [*names, "ratings_per_item", "extrapolated"]
+        frame = as_allocations({n: allocation[n][picks, score] for n in order if n in allocation})
         for index, name in enumerate(("G", "Phi")):
-            frame = frame.assign(**estimate_columns(name, found.answer, (picks, score, index)))
-        if uncertainty.interval is None:
-            frame[[name for name in _ESTIMATES if name.endswith("er")]] = np.nan
-        yield frame.assign(score=score, accepted=True, reason="")
+            columns = estimate_columns(name, self.uncertainty.shown(answer), (picks, score, index))
+            frame = frame.assign(**columns)
+        return frame.assign(score=score, accepted=True, reason="").set_axis(groups[picks])

@@ -1,8 +1,10 @@
 """`gt.pilot`: how large must a pilot be to pin a coefficient down?"""
 
+import functools
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,39 +12,48 @@ import pandas as pd
 from gtjax.answers import grid as grids
 from gtjax.answers import refit, scores, simulate
 from gtjax.answers.generator import Generator
-from gtjax.answers.protocol import Protocol
+from gtjax.answers.protocol import Protocol, require_keywords
 from gtjax.answers.scores import Score, Uncertainty
-from gtjax.batches import balanced
+from gtjax.batches import balanced, templates
 from gtjax.batches.pilot_tables import Pilot
-from gtjax.declare.control import Control
+from gtjax.batches.templates import Template
+from gtjax.declare.control import Control, Recipe
 from gtjax.declare.design import REPLICATES
 from gtjax.errors import DesignError, is_number, proportion, quote, require_choice, whole_number
+from gtjax.panel.grouping import Grouping
 from gtjax.results.study import Study, require_study
 from gtjax.runtime import watched
+from gtjax_kernels.coefficients import Answer
 
 MAX_PILOTS = 1_000
-# Attempts in all: of those that are drawn on the device, and of those fitted in turn.
+# Attempts in all: of those that need only mean squares, and of those that need ratings.
 MAX_ATTEMPTS, MAX_REFITS = 10_000_000, 100_000
 
 
-class _Design(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Design:
     """One candidate pilot, and the way its attempts are drawn."""
 
     study: Study
+    generator: Generator
     n_items: int
     counts: dict[str, int]
     seed: tuple[int, int]
     sampler: balanced.Sampler | None
 
-    def ratings(self, attempt: int, generator: Generator) -> pd.DataFrame:
+    def rater(self) -> simulate.Rater:
         codes = simulate.rows(self.study, self.n_items, self.counts)
-        if self.sampler is None:
-            values = simulate.outcomes(
-                self.study, generator, codes, np.random.default_rng([*self.seed, attempt])
-            )
-        else:
-            values = dict(zip(self.study.outcomes, self.sampler.ratings(attempt).T, strict=True))
-        return pd.DataFrame(simulate.id_columns(self.study, codes) | values)
+        return simulate.Rater(self.study, self.generator, codes)
+
+    def values(self, rater: simulate.Rater, attempt: int) -> np.ndarray:
+        if self.sampler:
+            return self.sampler.ratings(attempt)
+        return rater.values(np.random.default_rng([*self.seed, attempt]))
+
+    def ratings(self, attempt: int, rater: simulate.Rater | None = None) -> pd.DataFrame:
+        rater = rater or self.rater()
+        columns = simulate.outcome_columns(self.study, self.values(rater, attempt))
+        return pd.DataFrame(simulate.id_columns(self.study, rater.codes) | columns)
 
 
 def pilot(
@@ -102,6 +113,7 @@ def pilot(
         raise DesignError(
             f"width_target is an interval's full width, such as 0.1; got {quote(width_target)}."
         )
+    require_keywords(question)
     if "counts" in question:
         raise DesignError(
             "Give the pilots' counts in the grid, and the final panel's in target_counts."
@@ -114,58 +126,20 @@ def pilot(
         raise DesignError("target_counts is one final panel: one count for each facet.")
     designs = _designs(fit, grid, generator, seed, nsim)
     column = ("G", "Phi").index(coefficient)
-
-    def refitted(design: _Design, attempt: int) -> tuple[Any, ...]:
-        try:
-            study = refit.like(fit, design.ratings(attempt, generator), fit.design, recipe, scale)
-            answer = scores.single(study, outcome, weights, scale).coefficients(
-                target.weights, uncertainty
-            )
-        except refit.REFUSALS as error:
-            return False, math.nan, math.nan, math.nan, str(error)
-        return (
-            True,
-            *(float(field[0, column]) for field in (answer.estimate, answer.lower, answer.upper)),
-            "",
-        )
-
-    attempts = []
-    for design in designs:
-        if design.sampler is None:
-            rows = [refitted(design, attempt) for attempt in watched(range(nsim), nsim, "attempt")]
-            attempts.append(
-                pd.DataFrame(rows, columns=["accepted", "estimate", "lower", "upper", "reason"])
-            )
-            continue
-        batch = balanced.Batch.of(fit.layout, fit.outcomes, recipe, score.forms, uncertainty, chunk)
-        found = batch.drawn(
-            design.sampler, batch.shape(design.sampler.plan, target.weights[0]), nsim
-        )
-        assert found.answer is not None
-        estimate, _, lower, upper = (
-            np.where(found.converged, field[:, 0, column], np.nan) for field in found.answer
-        )
-        reason = pd.Categorical.from_codes(
-            np.where(found.converged, 0, 1), ["", "The fit was not accepted."]
-        )
-        attempts.append(
-            pd.DataFrame(
-                {
-                    "accepted": found.converged,
-                    "estimate": estimate,
-                    "lower": lower,
-                    "upper": upper,
-                    "reason": reason,
-                }
-            )
-        )
+    chosen = functools.partial(scores.single, outcome=outcome, weights=weights, scale=scale)
+    refits = _Refits(fit, recipe, chosen, target.weights, column, uncertainty, nsim, chunk)
+    attempts = [refits.attempts(design, designs) for design in designs]
 
     sizes = pd.DataFrame(
         [{"n_items": d.n_items} | {f"n_{name}": n for name, n in d.counts.items()} for d in designs]
     )
     per_item = [f"n_{name}" for name in (*fit.design.facets, REPLICATES)]
     sizes["total_ratings"] = sizes["n_items"] * sizes[per_item].prod(axis=1)
-    truth = _truth(scores.single(generator.study(fit), outcome, weights, scale), target)[column]
+    truth = (
+        chosen(generator.study(fit))
+        .coefficients(target.weights, Uncertainty(None))
+        .estimate[0, column]
+    )
     return Pilot.of(
         fit,
         target,
@@ -175,12 +149,101 @@ def pilot(
         assurance,
         sizes.assign(**score.labels, truth=truth),
         attempts,
-        lambda row, attempt: designs[row].ratings(attempt, generator),
+        lambda row, attempt: designs[row].ratings(attempt),
     )
 
 
-def _truth(score: Score, target: Protocol) -> np.ndarray:
-    return np.asarray(score.coefficients(target.weights, Uncertainty(None)).estimate[0])
+@dataclass(frozen=True, eq=False)
+class _Refits:
+    """How attempts are fitted, and the coefficient that is taken from each."""
+
+    study: Study
+    recipe: Recipe
+    score_of: Callable[[Study], Score]
+    weights: np.ndarray
+    column: int
+    uncertainty: Uncertainty
+    nsim: int
+    chunk: int | None
+
+    def attempts(self, design: _Design, every: list[_Design]) -> pd.DataFrame:
+        """The record of one pilot's attempts."""
+        limits, reasons = np.full((self.nsim, 3), np.nan), {}
+        accepted, score = np.zeros(self.nsim, bool), self.score_of(self.study)
+        if together := self._together(design, every, score):
+            accepted, (estimate, _, lower, upper) = together
+            found = np.stack([field[:, 0, self.column] for field in (estimate, lower, upper)], 1)
+            limits = np.where(accepted[:, None], found, np.nan)
+        left = np.flatnonzero(~accepted).tolist()
+        if design.sampler:
+            reasons = dict.fromkeys(left, "The fit was not accepted.")
+        elif left:
+            rater = design.rater()
+            for attempt in watched(left, len(left), "attempt"):
+                try:
+                    limits[attempt] = self._alone(design.ratings(attempt, rater), score.scale)
+                except refit.REFUSALS as error:
+                    reasons[attempt] = str(error)
+        texts = {text: code for code, text in enumerate(dict.fromkeys(["", *reasons.values()]))}
+        codes = np.zeros(self.nsim, int)
+        codes[list(reasons)] = [texts[text] for text in reasons.values()]
+        frame = pd.DataFrame({"accepted": codes == 0})
+        frame[["estimate", "lower", "upper"]] = limits
+        return frame.assign(reason=pd.Index(list(texts)).take(codes))
+
+    def _alone(self, ratings: pd.DataFrame, scale: str) -> list[float]:
+        study = refit.like(self.study, ratings, self.study.design, self.recipe, scale)
+        estimate, _, lower, upper = self.score_of(study).coefficients(
+            self.weights, self.uncertainty
+        )
+        return [float(field[0, self.column]) for field in (estimate, lower, upper)]
+
+    def _together(
+        self, design: _Design, every: list[_Design], score: Score
+    ) -> tuple[Any, Answer] | None:
+        study, sampler = self.study, design.sampler
+        if sampler:
+            batch = balanced.Batch.of(
+                study.layout, study.outcomes, self.recipe, score.forms, self.uncertainty, self.chunk
+            )
+            found = batch.drawn(sampler, batch.shape(sampler.plan, self.weights[0]), self.nsim)
+            assert found.answer is not None
+            return found.converged, found.answer
+        # Pilots that differ only in their items share a template, unless that changes their calls.
+        alike = [own for own in every if own.counts == design.counts and not own.sampler]
+        alike = [design] if study.design.batch else alike
+        if not templates.is_worthwhile(self.nsim * len(alike), self.chunk):
+            return None
+        template, values = self._template(design, alike, score.scale == "latent")
+        if template is None or template.problem.layout.sources != study.sources:
+            return None
+        answers = template.answers(
+            values, self.nsim, [score.weights], self.uncertainty, self.weights
+        )
+        return answers.sound, answers.answer
+
+    def _template(
+        self, pilot: _Design, alike: list[_Design], latent: bool
+    ) -> tuple[Template | None, templates.Values]:
+        design, families, rater = self.study.design, refit.families_of(self.study), pilot.rater()
+        values = functools.partial(pilot.values, rater)
+        if len(alike) == 1:
+            ids = simulate.id_columns(self.study, rater.codes)
+            return Template.of(
+                design, ids, families, self.recipe, False, latent, self.chunk
+            ), values
+        labels = {c: (rater.codes[c], int(rater.codes[c].max()) + 1) for c in design.columns}
+        seats = templates.seated(design, Grouping.of(design, labels))[0]
+        sizes, axis = (
+            [int(own.max()) + 1 for own in seats],
+            design.columns.index(design.objects[-1]),
+        )
+        strata = math.prod(pilot.counts.get(column, 1) for column in design.closure(design.objects))
+        objects = [-(-own.n_items // strata) for own in alike]
+        padded = templates.padded_objects(objects, math.prod(sizes) // sizes[axis])
+        sizes[axis] = int(padded[alike.index(pilot)])
+        template = Template.grid(design, sizes, families, self.recipe, latent, self.chunk)
+        return template, lambda attempt: templates.on_grid(values(attempt), seats, sizes)
 
 
 def _designs(study: Study, grid: Any, generator: Generator, seed: int, nsim: int) -> list[_Design]:
@@ -217,7 +280,7 @@ def _designs(study: Study, grid: Any, generator: Generator, seed: int, nsim: int
         ):
             plan = balanced.plan_of(layout, above | inner | {design.objects[-1]: each})
             sampler = balanced.Sampler(plan, generator, seed, row)
-        designs.append(_Design(study, n_items, above | inner, (seed, row), sampler))
+        designs.append(_Design(study, generator, n_items, above | inner, (seed, row), sampler))
     limit = MAX_ATTEMPTS if all(own.sampler for own in designs) else MAX_REFITS
     if nsim * len(designs) > limit:
         raise DesignError(

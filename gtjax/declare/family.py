@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from gtjax.errors import DesignError, is_number, listing, quote, require_choice, suggestion
@@ -134,3 +134,14 @@ def _as_tuple(values: Any, option: str) -> tuple[Any, ...]:
     if isinstance(values, str | Mapping | set) or not isinstance(values, Iterable):
         raise DesignError(f"{option} takes a list, in order; got {quote(values)}.")
     return tuple(value.item() if hasattr(value, "item") else value for value in values)
+
+
+def with_levels(outcome: str, family: Family) -> Family:
+    """A family that must list its labels, since there are no ratings to read them from."""
+    if not family.is_discrete or family.levels is not None:
+        return family
+    if family.name == "binary":
+        return replace(family, levels=(0, 1))
+    raise DesignError(
+        f'List the labels of {quote(outcome)}, in gt.Family("{family.name}", levels=[...]).'
+    )

@@ -52,6 +52,13 @@ def choose(problem: Problem, pairwise: Pairwise) -> tuple[str, str]:
     )
 
 
+def rules_out_laplace(problem: Problem) -> bool:
+    """Whether `choose` takes pairs for any ratings in these rows."""
+    panel = problem.panel
+    few = panel.grouping.ratings_by_level(panel.object_side).max() < DENSE
+    return bool(few) and not problem.control.fixed_covariances
+
+
 def _obstacle(pairwise: Pairwise, name: str) -> str | None:
     pairing = pairwise.pairing
     signal, error = _roles(pairing.panel)

@@ -28,14 +28,12 @@ _curvature = compiled(cone.curvature)
 class _Attempt:
     """One search, stepped from Python so that it can show progress and be interrupted."""
 
-    def __init__(
-        self, objective: Objective, start: np.ndarray, method: str, problem: Problem, bar: Progress
-    ) -> None:
-        self.objective, self.sources = objective, len(problem.constraints.structures)
+    def __init__(self, objective: Objective, start: np.ndarray, method: str, bar: Progress) -> None:
+        self.objective, problem = objective, objective.problem
         aim, state = problem.control.tolerance * 0.01, _begin(start, method=method)
         guess, mode = objective.no_effects(), None
         while state.unfinished(aim, problem.control.max_steps) and (
-            _latent_variance(state.point, objective) <= MAX_LATENT_VARIANCE or mode is None
+            latent_variance(state.point, objective) <= MAX_LATENT_VARIANCE or mode is None
         ):
             trial = state.trial
             evaluation, found, _ = objective.evaluate(trial, guess)
@@ -85,14 +83,12 @@ class _Attempt:
         if self.deferred:
             with contextlib.closing(Progress()) as bar:
                 second_order = self.curvature(self.hessian(bar))
-        return linalg.transform_vcov(
-            np.asarray(second_order.vcov), np.diag(self.objective.scaling), self.sources
-        )
+        return self.objective.vcov(second_order.vcov)
 
 
-def _latent_variance(point: Any, objective: Objective) -> float:
+def latent_variance(point: Any, objective: Objective) -> Any:
     """The largest variance, if there are labels."""
-    return 0.0 if objective.gaussian else float(np.max(point[: objective.cone.held.size]))
+    return 0.0 if objective.gaussian else point[: objective.cone.held.size].max()
 
 
 def estimate(objective: Objective, pairwise: Pairwise | None = None) -> Estimate:
@@ -106,20 +102,32 @@ def estimate(objective: Objective, pairwise: Pairwise | None = None) -> Estimate
 
     def attempt(index: int) -> Optimum:
         covariances = objective.cone.impose(verdict.perturbed(start, index))
-        tried.append(_Attempt(objective, np.r_[covariances.ravel(), rest], method, problem, bar))
+        tried.append(_Attempt(objective, np.r_[covariances.ravel(), rest], method, bar))
         return tried[-1].optimum
 
     def doubtful(optimum: Optimum) -> bool:
-        return _latent_variance(optimum.point, objective) > verdict.DOUBTFUL_VARIANCE
+        return latent_variance(optimum.point, objective) > verdict.DOUBTFUL_VARIANCE
 
     with contextlib.closing(Progress()) as bar:
         optimum, checks, attempts = verdict.best_attempt(attempt, method, control, doubtful)
     best = next(each for each in tried if each.optimum is optimum)
     if not objective.gaussian:
         checks += verdict.latent_checks(
-            float(best.mode.error), _latent_variance(best.point, objective)
+            float(best.mode.error), float(latent_variance(best.point, objective))
         )
     return _labelled(problem, best, Diagnostics("blocks", checks, attempts))
+
+
+def decomposition(objective: Objective, packed: Any, mode: Mode, vcov: Any) -> Decomposition:
+    """Estimates, with draws from the balanced design that resembles theirs."""
+    panel, working = objective.problem.panel, packed
+    df, loadings = (field[1:] for field in objective.likeness)
+    if not objective.gaussian:
+        # Labels have no residual stratum of their own; an equally informative score's stands in.
+        xp, noise = linalg.namespace(packed), linalg.pack(mode.noise) * objective.scaling
+        working, df = xp.vstack([packed[:-1], noise]), xp.append(df[:-1], np.inf)
+    pivot = Pivot(loadings @ working, df, loadings, packed - working, exact=False)
+    return Decomposition.of(panel.outcomes, panel.families, linalg.unpack(packed), vcov, pivot)
 
 
 def _labelled(problem: Problem, best: _Attempt, diagnostics: Diagnostics) -> Estimate:
@@ -132,16 +140,9 @@ def _labelled(problem: Problem, best: _Attempt, diagnostics: Diagnostics) -> Est
     )
     estimated = gaussian.any() and problem.constraints.structures[-1] != "fixed"
 
-    # Labels have no residual stratum of their own; an equally informative score's stands in.
-    working, df = packed.copy(), objective.likeness.df[1:].copy()
-    if not objective.gaussian:
-        working[-1], df[-1] = linalg.pack(np.asarray(best.mode.noise)) * objective.scaling, np.inf
-    loadings = objective.likeness.loadings[1:]
-    pivot = Pivot(loadings @ working, df, loadings, packed - working, exact=False)
-
     vcov = best.vcov if best.deferred and problem.control.keep_data else best.vcov()
     return Estimate(
-        Decomposition.of(panel.outcomes, panel.families, linalg.unpack(packed), vcov, pivot),
+        decomposition(objective, packed, best.mode, vcov),
         pd.Series(coef, latent.all_coef_names(panel.outcomes, panel.families), name="coef"),
         float(best.optimum.deviance),
         diagnostics,

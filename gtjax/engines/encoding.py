@@ -3,6 +3,7 @@
 import statistics
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -119,17 +120,12 @@ class Units(NamedTuple):
         return (panel.values - self.centre[first]) / self.spread[first]
 
 
-def label_counts(column: np.ndarray) -> np.ndarray:
-    """How often each level occurs."""
-    return np.bincount(column[~np.isnan(column)].astype(int))
-
-
-def normal_thresholds(column: np.ndarray) -> np.ndarray:
-    """Where a standard normal score would give these labels' frequencies."""
-    counts = label_counts(column)
-    return np.array(
-        [statistics.NormalDist().inv_cdf(p) for p in np.cumsum(counts)[:-1] / counts.sum()]
-    )
+def normal_thresholds(shares: Any) -> Any:
+    """Where a standard normal score would give labels these shares."""
+    below = shares.cumsum()[:-1]
+    if linalg.namespace(shares) is np:
+        return np.array(list(map(statistics.NormalDist().inv_cdf, below)))
+    return jax.scipy.special.ndtri(below)
 
 
 def location_parameters(families: tuple[Family, ...], coef: list[np.ndarray]) -> np.ndarray:

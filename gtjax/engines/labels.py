@@ -62,14 +62,37 @@ def latent_constraints(problem: Problem) -> Constraints:
     return Constraints.for_scores(structures, len(problem.panel.outcomes))
 
 
+def observed_decomposition(observed: Observed, covariances: np.ndarray) -> Decomposition:
+    """Admissible covariances of the scores, with their uncertainty."""
+    outcomes, spread = observed.pairing.panel.outcomes, observed.spread()
+    return Decomposition.by_outcome(
+        outcomes, ["observed"] * len(outcomes), covariances, spread.vcov, Resamples(spread.draws)
+    )
+
+
+def latent_decomposition(
+    pairwise: Pairwise, constraints: Constraints, covariances: np.ndarray
+) -> Decomposition:
+    """Binary and ordinal outcomes in their links' units, and any others as observed."""
+    outcomes, free, spread = (
+        pairwise.pairing.panel.outcomes,
+        constraints.cone.free,
+        pairwise.spread(),
+    )
+    spread = pairwise.in_link_units(
+        spread._replace(draws=free @ spread.draws, roots=free @ spread.roots), covariances
+    )
+    scales = ["latent" if a in pairwise.latents else "observed" for a in range(len(outcomes))]
+    return Decomposition.by_outcome(
+        outcomes, scales, linalg.unpack(spread.raw), spread.vcov, Resamples(spread.draws)
+    )
+
+
 def observed_scale(observed: Observed) -> ObservedScale:
     """The components of the labels as scored."""
-    panel, spread = observed.pairing.panel, observed.spread()
-    covariances, _, _ = _admissible(spread.raw, observed_constraints(observed), Control(), observed)
-    scales = ["observed"] * len(panel.outcomes)
-    decomposition = Decomposition.by_outcome(
-        panel.outcomes, scales, covariances, spread.vcov, Resamples(spread.draws)
-    )
+    panel, raw = observed.pairing.panel, linalg.pack(observed.raw)
+    covariances, _, _ = _admissible(raw, observed_constraints(observed), Control(), observed)
+    decomposition = observed_decomposition(observed, covariances)
     names = map(latent.mean_names, panel.outcomes, panel.families)
     shares = {
         outcome: observed.shares(a)
@@ -77,7 +100,7 @@ def observed_scale(observed: Observed) -> ObservedScale:
         if panel.families[a].scores
     }
     return ObservedScale(
-        decomposition, _series(names, map(observed.means, range(len(scales)))), shares
+        decomposition, _series(names, map(observed.means, range(len(panel.outcomes)))), shares
     )
 
 
@@ -112,25 +135,17 @@ def _by_laplace(objective: Objective, pairwise: Pairwise, reasons: tuple[str, ..
 
 
 def _by_pairs(problem: Problem, pairwise: Pairwise, reasons: tuple[str, ...]) -> Estimate:
-    """Binary and ordinal outcomes on the latent scale, and any others as observed."""
-    panel, observed = problem.panel, pairwise.observed
-    constraints, spread = latent_constraints(problem), pairwise.spread()
+    panel, observed, constraints = problem.panel, pairwise.observed, latent_constraints(problem)
     covariances, ranks, diagnostics = _admissible(
-        spread.raw, constraints, problem.control, observed
+        linalg.pack(pairwise.raw), constraints, problem.control, observed
     )
-    free = constraints.cone.free
-    spread = pairwise.in_link_units(
-        spread._replace(draws=free @ spread.draws, roots=free @ spread.roots), covariances
-    )
-    scales = ["latent" if a in pairwise.latents else "observed" for a in range(len(panel.outcomes))]
+    found = latent_decomposition(pairwise, constraints, covariances)
     names = (
         (latent.coef_names if scale == "latent" else latent.mean_names)(outcome, family)
-        for scale, outcome, family in zip(scales, panel.outcomes, panel.families, strict=True)
+        for scale, outcome, family in zip(found.scales, panel.outcomes, panel.families, strict=True)
     )
     return Estimate(
-        Decomposition.by_outcome(
-            panel.outcomes, scales, linalg.unpack(spread.raw), spread.vcov, Resamples(spread.draws)
-        ),
+        found,
         _series(names, pairwise.coef(pairwise.stretch(covariances))),
         math.nan,
         diagnostics,

@@ -32,11 +32,12 @@ class Likeness(NamedTuple):
 
     @classmethod
     def of(cls, grouping: Grouping, terms: Sequence[Term]) -> "Likeness":
-        levels = np.array([grouping.levels(term) for term in terms[:-1]] + [grouping.rows], float)
+        xp, rows = linalg.namespace(grouping.present), grouping.rated_rows
+        levels = xp.array([*map(grouping.rated_levels, terms[:-1]), rows], float)
         inside = np.array([[stratum <= term for term in terms] for stratum in terms])
-        df = np.linalg.solve(inside.T, levels - 1)
-        loadings = np.vstack([np.ones(len(terms)), inside]) * grouping.rows / levels
-        return cls(np.r_[0.0, np.maximum(df, 1.0)], loadings)
+        df = np.round(np.linalg.inv(inside.T)) @ (levels - 1)
+        loadings = np.vstack([np.ones(len(terms)), inside]) * rows / levels
+        return cls(xp.pad(xp.maximum(df, 1.0), (1, 0)), loadings)
 
 
 def henderson(grouping: Grouping, terms: Sequence[Term], values: np.ndarray) -> np.ndarray:

@@ -103,6 +103,11 @@ class Objective:
             families, mean * self.units.spread + self.units.centre, rest[len(mean) :]
         )
 
+    def vcov(self, working: Any) -> Any:
+        """The sampling covariance of the packed covariances, from that of a point."""
+        scaling = linalg.namespace(self.scaling).diag(self.scaling)
+        return linalg.transform_vcov(working, scaling, len(self.cone.held))
+
     def no_effects(self) -> np.ndarray:
         return np.zeros((self.tiling.plan.effects.shape[1], len(self.units.spread)))
 

@@ -57,13 +57,13 @@ class Observed:
 
     @functools.cached_property
     def bootstrap(self) -> Bootstrap:
-        own = np.hstack(
+        own = self.pairing.xp.hstack(
             [
                 self.influences[a, a] / abs(self.moments[a, a].covariances[0])
                 for a in range(len(self.families))
             ]
         )
-        return Bootstrap(own @ np.sqrt(np.arange(2, own.shape[1] + 2)))
+        return Bootstrap(own @ np.sqrt(np.arange(2, own.shape[1] + 2)), self.pairing)
 
     @functools.cached_property
     def conditional(self) -> dict[tuple[int, int], Spread]:
@@ -79,17 +79,14 @@ class Observed:
             )
             drawn = own.covariances[:, None] + self.bootstrap.deviations(influence, lead)
             if a == b and self.families[a].is_discrete:
-                informative = resampling.informative_objects(
-                    self.pairing, self.pairing.panel.values[:, a]
-                )
+                informative = resampling.informative_objects(self.pairing, a)
                 signal = np.array(
                     [term <= self.pairing.panel.object_side for term in self.pairing.terms]
                 )
                 share = own.components[signal].sum() / (own.components.sum() + 1e-300)
                 drawn += resampling.another_like_the_strongest(influence, (signal - share) @ roots)
-                drawn[inner] = -resampling.smooth(
-                    -drawn[inner], -drawn[0], self.pairing.objects, informative
-                )
+                apart = resampling.smooth(-drawn, -drawn[0], self.pairing.objects, informative)
+                drawn = self.pairing.xp.where(inner[:, None], -apart, drawn)
             parts[a, b] = Spread(own.components, own.solver @ drawn, roots)
         return parts
 
@@ -98,13 +95,13 @@ class Observed:
         within = resampling.assemble(self.conditional, len(self.families))
         whole = resampling.with_facets(within, within.raw, self.pairing, self.likeness)
         diagonal = np.flatnonzero(linalg.pack(np.eye(len(self.families))))
+        xp, drawn = self.pairing.xp, list(whole.draws.swapaxes(0, 1))
         for a, entry in enumerate(diagonal):
             if self.families[a].is_discrete:
-                drawn = whole.draws[:, entry]
-                change = self._with_other_levels(a, drawn - whole.raw[:, entry, None])
-                base = np.where(self.pairing.inner[:, None], drawn, whole.raw[:, entry, None])
-                whole.draws[:, entry] = base + change
-        return whole
+                raw = whole.raw[:, entry, None]
+                change = self._with_other_levels(a, drawn[entry] - raw)
+                drawn[entry] = xp.where(self.pairing.inner[:, None], drawn[entry], raw) + change
+        return whole._replace(draws=xp.stack(drawn, axis=1))
 
     def means(self, a: int) -> np.ndarray:
         """An outcome's mean score, or each class's share."""
@@ -116,13 +113,13 @@ class Observed:
 
     def shares(self, a: int) -> np.ndarray:
         """How common each of an outcome's labels is."""
-        counts = self.pairing.margins(a).reshape(self.pairing.features[a].bins, -1).sum(axis=0)
+        counts = self.pairing.label_counts(a)
         return counts / counts.sum()
 
     def class_components(self, a: int) -> np.ndarray:
         """A categorical outcome's components, for each class's indicator."""
         indicators = np.eye(self.pairing.features[a].size)
-        return np.array(
+        return self.pairing.xp.array(
             [self._moments(a, a, _half_squared_differences(row)).components for row in indicators]
         )
 
@@ -150,26 +147,24 @@ class Observed:
         judges differ, and a few judges tell little of either. A probit model that reproduces the
         components says how much that matters.
         """
-        family, column = self.families[a], self.pairing.panel.values[:, a]
+        xp, family, shares = self.pairing.xp, self.families[a], self.shares(a)
         if family.name != "categorical":
-            components, (cuts, steps) = self.moments[a, a].components, _coarse_cuts(family, column)
-            return self._through_probit(components, cuts, steps, moves, _SHIFT)
+            components, (cuts, steps) = self.moments[a, a].components, _coarse_cuts(family, shares)
+            return self._through_probit(components, cuts, steps, moves, draws.normal(_SHIFT))
         by_class, total = self.class_components(a), self.moments[a, a].components.sum()
+        ranks = xp.argsort(xp.argsort(by_class.sum(axis=1).round(12), stable=True))
+        normals = xp.array([draws.normal(_SHIFT + rank) for rank in range(len(ranks))])[ranks]
         changes = [
             self._through_probit(
                 components,
-                -np.abs(
-                    encoding.normal_thresholds(np.where(np.isnan(column), np.nan, column == k))
-                ),
+                -abs(encoding.normal_thresholds(xp.stack([share, 1.0 - share]))),
                 np.ones(1),
                 moves * components.sum() / total,
-                _SHIFT + int(rank),
+                normal,
             )
-            for k, (components, rank) in enumerate(
-                zip(by_class, np.argsort(np.argsort(by_class.sum(axis=1))), strict=True)
-            )
+            for components, share, normal in zip(by_class, shares, normals, strict=True)
         ]
-        return np.sum(changes, axis=0)
+        return xp.stack(changes).sum(axis=0)
 
     def _through_probit(
         self,
@@ -177,45 +172,41 @@ class Observed:
         cuts: np.ndarray,
         steps: np.ndarray,
         moves: np.ndarray,
-        column: int,
+        normal: np.ndarray,
     ) -> np.ndarray:
-        terms, outer = self.pairing.terms, ~self.pairing.inner
+        xp, terms, outer = self.pairing.xp, self.pairing.terms, ~self.pairing.inner
         within = implied.containment(terms)
         variance = score_covariance(cuts, steps, np.ones(()))
         units = components.sum() / variance
         shares = implied.match_steps(cuts, steps, components, terms)
-        slope = (steps @ np.exp(-(cuts**2) / 2)) ** 2 / (2 * np.pi)
-        drawn = np.where(
+        slope = (steps @ xp.exp(-(cuts**2) / 2)) ** 2 / (2 * np.pi)
+        drawn = xp.where(
             outer[:, None],
-            np.maximum(shares[:, None] + moves / (units * slope), 0.0),
+            xp.maximum(shares[:, None] + moves / (units * slope), 0.0),
             shares[:, None],
         )
         total = drawn.sum(axis=0)
-        mean_error = (outer * self.likeness.loadings[0] / self.pairing.grouping.rows) @ drawn
+        mean_error = (outer * self.likeness.loadings[0] / self.pairing.grouping.rated_rows) @ drawn
         # Reliability peaks where labels are evenly split. A draw that would pass that peak stops on it,
         # or no interval could reach a truth that lies there.
-        shift = np.minimum(
-            np.sqrt(mean_error) * draws.normal(column), -(cuts @ steps) / steps.sum()
-        )
-        moved = (cuts + shift[:, None]) / np.sqrt(total)[:, None]
+        shift = xp.minimum(xp.sqrt(mean_error) * normal, -(cuts @ steps) / steps.sum())
+        moved = (cuts + shift[:, None]) / xp.sqrt(total)[:, None]
         change = (
             score_covariance(moved[None], steps, within @ drawn / total)
             - score_covariance(cuts[None], steps, within @ shares)[:, None]
         )
-        return units * np.linalg.solve(within, change)
+        return units * np.linalg.inv(within) @ change
 
 
 def _half_squared_differences(scores: np.ndarray) -> np.ndarray:
     return -((scores[:, None] - scores[None, :]) ** 2) / 2
 
 
-def _coarse_cuts(family: Family, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _coarse_cuts(family: Family, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """At most a few thresholds with their steps in score, facing the way in which labels are rare."""
-    cuts, steps = (
-        encoding.normal_thresholds(column),
-        np.abs(np.diff(np.array(family.scores, dtype=float))) + 1e-12,
-    )
+    cuts = encoding.normal_thresholds(shares)
+    steps = np.abs(np.diff(np.array(family.scores, dtype=float))) + 1e-12
     group = np.arange(len(cuts)) * min(_MOST_CUTS, len(cuts)) // len(cuts)
     merged = np.bincount(group, steps)
-    cuts = np.bincount(group, cuts * steps) / merged
-    return (cuts if cuts @ merged <= 0 else -cuts), merged
+    cuts = linalg.totals(group, cuts * steps, len(merged)) / merged
+    return linalg.namespace(cuts).where(cuts @ merged <= 1e-12, cuts, -cuts), merged

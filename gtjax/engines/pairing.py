@@ -7,7 +7,7 @@ Pairs that share *at least* some columns are counted from each group's totals. P
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,10 +51,12 @@ class Features(NamedTuple):
 class Pairing:
     """The kinds of pair in a panel. The first shares nothing; the last is a row with itself.
 
-    *Inner* kinds and sources lie within one object; the others are *outer*.
+    *Inner* kinds and sources lie within one object; the others are *outer*. Only the latent scale
+    needs its labels `binned`. In a trace, choices are made from the shapes, and `ignores_padding`
+    says whether the rated rows alone would have led to the same.
     """
 
-    def __init__(self, panel: Panel, control: Control) -> None:
+    def __init__(self, panel: Panel, control: Control, binned: bool = True) -> None:
         grouping, self.terms = panel.grouping, panel.terms
         self.grouping, self.panel, self.xp = grouping, panel, linalg.namespace(panel.values)
         kinds = {frozenset[str]()}
@@ -70,6 +72,12 @@ class Pairing:
             key=lambda k: (len(k), sorted(k)),
         )
         self.kinds: list[Term] = [*shared, self.terms[-1]]
+        self.binned, self.ignores_padding = (
+            binned,
+            self.xp.array(
+                [grouping.rated_levels(kind) < grouping.rated_rows for kind in shared]
+            ).all(),
+        )
         self.exactly = np.round(np.linalg.inv([[a <= b for b in self.kinds] for a in self.kinds]))
         self.shares = np.array(
             [[term <= kind for term in self.terms] for kind in self.kinds], dtype=float
@@ -78,10 +86,9 @@ class Pairing:
         unit = frozenset().union(*(term for term in self.terms[:-1] if term <= panel.object_side))
         self.inner_kinds = np.array([unit <= kind for kind in self.kinds])
         self.inner = np.array([unit <= term for term in self.terms])
-        self.owner, self.objects = grouping.groups(unit)
+        self.owner, ratings = grouping.groups(unit)[0], grouping.ratings_by_level(unit)
+        self.is_rated, self.objects = ratings > 0, grouping.rated_levels(unit)
         # An object's pairs then weigh as much as its ratings, not as their square.
-        present = (~self.xp.isnan(panel.values)).any(axis=1).astype(float)
-        ratings = linalg.totals(self.owner, present, self.objects)
         self.row_weights = (self.xp.maximum(ratings, 1.0) ** -0.5)[self.owner]
         self.features = list(map(self._features, panel.families, panel.values.T))
         self._totals = functools.cache(self._group_totals)
@@ -111,6 +118,10 @@ class Pairing:
         own = self.features[a]
         return linalg.totals(own.place.ravel(), own.value.ravel(), own.size)
 
+    def label_counts(self, a: int) -> np.ndarray:
+        """How often each of an outcome's labels occurs."""
+        return self.margins(a).reshape(self.features[a].bins, -1).sum(axis=0)
+
     def influence(self, a: int, b: int, slopes: np.ndarray) -> np.ndarray:
         """How each kind's statistic moves with each object's weight, given its slopes in `tables`."""
         left = self._one_side(a, b, slopes)
@@ -119,7 +130,7 @@ class Pairing:
 
     def margin_influence(self, a: int, slopes: np.ndarray) -> np.ndarray:
         """The same through `margins`."""
-        return self._sum_by(self.features[a], self.owner, self.objects, 1.0) @ slopes.T
+        return self._sum_by(self.features[a], self.owner, len(self.is_rated), 1.0) @ slopes.T
 
     def solver(self, counts: np.ndarray) -> np.ndarray:
         """The matrix that takes each kind's covariance to the components, by least squares.
@@ -133,19 +144,22 @@ class Pairing:
 
     def _one_side(self, a: int, b: int, slopes: np.ndarray) -> np.ndarray:
         own, other = self.features[a], self.features[b]
-        by_row = np.zeros((len(self.kinds), len(self.owner)))
+        by_row: list[Any] = [0.0] * len(self.kinds)
         for kind, signs in zip(self.kinds[:-1], self.exactly.T, strict=False):
             places = self.grouping.groups(kind)[0][:, None] * own.size + own.place
             for exact in np.flatnonzero(signs):
                 paired = (self._totals(b, kind) @ (signs[exact] * slopes[exact].T)).ravel()[places]
-                by_row[exact] += np.einsum("rj,rj->r", paired, own.value)
+                by_row[exact] += _row_dots(paired, own.value)
         places = own.place[:, :, None] * other.size + other.place[:, None, :]
         products = own.value[:, :, None] * other.value[:, None, :] * self.row_weights[:, None, None]
         for exact in np.flatnonzero(self.exactly[:, -1]):
-            by_row[exact] += self.exactly[exact, -1] * np.einsum(
-                "rjk,rjk->r", slopes[exact].ravel()[places], products
+            by_row[exact] += _row_dots(
+                (self.exactly[exact, -1] * slopes[exact]).ravel()[places], products
             )
-        return np.transpose([np.bincount(self.owner, row * self.row_weights) for row in by_row])
+        objects = len(self.is_rated)
+        return self.xp.stack(
+            [linalg.totals(self.owner, row * self.row_weights, objects) for row in by_row], axis=1
+        )
 
     def _group_totals(self, a: int, kind: Term) -> np.ndarray:
         return self._sum_by(
@@ -172,12 +186,11 @@ class Pairing:
                 index, xp.column_stack([rated, centred, centred**2]), one, score, square, 1
             )
         labels, levels = xp.nan_to_num(column).astype(int), len(latent.levels(family))
-        if family.name == "categorical":
-            bin_of_row, bins, scores = np.zeros(len(labels), int), 1, np.zeros(levels)
-        else:
-            bin_of_row, bins = self._bins(
-                labels, rated, min(_MOST_BINS, max(_MOST_FEATURES // levels, 3))
-            )
+        bin_of_row, bins, scores = np.zeros(len(labels), int), 1, np.zeros(levels)
+        if family.name != "categorical":
+            if self.binned:
+                most = min(_MOST_BINS, max(_MOST_FEATURES // levels, 3))
+                bin_of_row, bins = self._bins(labels, rated, most)
             scores = xp.array(family.scores, dtype=float)
             scores -= xp.mean(scores[labels], where=rated)
         index, value = (bin_of_row * levels + labels)[:, None], rated[:, None].astype(float)
@@ -201,20 +214,30 @@ class Pairing:
         severity, conditions = np.zeros(len(labels)), frozenset[str]()
         for term in itertools.compress(self.terms, ~self.inner):
             level, levels = self.grouping.groups(term)
-            if len(labels) >= _ENOUGH_RATINGS * levels and CALL not in term:
-                total, count = (linalg.totals(level, values, levels) for values in (left, weights))
-                means = (total / (count + 3.0))[level]
+            enough = len(labels) >= _ENOUGH_RATINGS * levels
+            self.ignores_padding &= enough == (
+                self.grouping.rated_rows >= _ENOUGH_RATINGS * self.grouping.rated_levels(term)
+            )
+            if enough and CALL not in term:
+                total, rows = (linalg.totals(level, values, levels) for values in (left, weights))
+                means = (total / (rows + 3.0))[level]
                 severity, left, conditions = (
                     severity + means,
                     left - means * weights,
                     conditions | term,
                 )
-        if self.grouping.levels(conditions) <= most:
+        count = self.grouping.levels(conditions)
+        self.ignores_padding &= self.grouping.rated_levels(conditions) == count
+        if count <= most:
             return self.grouping.groups(conditions)
         # An odd number of equal bins about the middle treats a reversed scale alike.
         reach, span = (most - 1) // 2, xp.ptp(severity)
         position = (severity - severity.min() - span / 2) / (span + 1e-12) * (2 * reach + 0.999)
         return xp.round(position).astype(int) + reach, 2 * reach + 1
+
+
+def _row_dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return (left * right).reshape(len(left), -1).sum(axis=1)
 
 
 def outcome_pairs(families: Sequence[Family]) -> list[tuple[int, int]]:

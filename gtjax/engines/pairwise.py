@@ -107,10 +107,9 @@ class Pairwise:
         if len(self._passes[a]) < 3:
             return changes
         first, second, third = self._passes[a][-3:]
-        if abs(step := np.clip(second[-1], 0, 1) - np.clip(first[-1], 0, 1)) < 1e-6:
-            return changes
-        slopes = np.clip((third - second) / step, -0.5, 0.5)
-        return changes + np.outer(slopes, changes[-1]) / (1.0 - slopes[-1])
+        xp, step = self.xp, second[-1].clip(0, 1) - first[-1].clip(0, 1)
+        slopes = xp.clip((third - second) / xp.where(abs(step) < 1e-6, np.inf, step), -0.5, 0.5)
+        return changes + xp.outer(slopes, changes[-1]) / (1.0 - slopes[-1])
 
     def _components(self, a: int, b: int, angles: np.ndarray) -> np.ndarray:
         """Components for each column of angles. A pair's covariance includes that of its bins."""
@@ -125,25 +124,21 @@ class Pairwise:
         return self.observed.moments[a, b].solver @ (covariances + between[:, None])
 
     def _bootstrapped(self, a: int, b: int) -> Spread:
-        pairing, fit = self.pairing, self.fits[a, b]
+        xp, pairing, fit = self.xp, self.pairing, self.fits[a, b]
         kinds, solver = len(fit.angle), self.observed.moments[a, b].solver
         influence = pairing.influence(a, b, fit.by_table.reshape(self.observed.tables[a, b].shape))
         for outcome, slopes in zip((a, b), fit.by_margin, strict=True):
             influence += pairing.margin_influence(outcome, slopes.reshape(kinds, -1))
-        influence -= influence.mean(axis=0)
+        influence -= pairing.is_rated[:, None] * influence.sum(axis=0) / pairing.objects
         if a == b:
-            influence[:, -1] = 0.0
-        roots = solver @ (influence * -fit.largest * np.sin(fit.angle)).T
+            influence *= np.arange(kinds) < kinds - 1
+        roots = solver @ (influence * -fit.largest * xp.sin(fit.angle)).T
         angles = fit.angle[:, None] + self.observed.bootstrap.deviations(influence, roots[-1])
-        angles = np.clip(angles, pairs.SMALLEST_ANGLE, np.pi)
+        angles = xp.clip(angles, pairs.SMALLEST_ANGLE, np.pi)
         if a == b:
-            informative, inner = (
-                resampling.informative_objects(pairing, pairing.panel.values[:, a]),
-                pairing.inner_kinds,
-            )
-            angles[inner] = resampling.smooth(
-                angles[inner], np.pi / 2, pairing.objects, informative
-            )
+            informative = resampling.informative_objects(pairing, a)
+            smoothed = resampling.smooth(angles, np.pi / 2, pairing.objects, informative)
+            angles = xp.where(pairing.inner_kinds[:, None], smoothed, angles)
         raw, drawn = self.raw[:, a, b], self._components(a, b, angles)
         if a != b:
             return Spread(raw, drawn, roots)
@@ -169,17 +164,17 @@ class Pairwise:
 
     def in_link_units(self, spread: Spread, covariances: np.ndarray) -> Spread:
         """Rescale each draw by its own residual, and the roots to first order."""
-        drawn = linalg.unpack(spread.draws.transpose(0, 2, 1))
+        xp, drawn = self.xp, linalg.unpack(spread.draws.transpose(0, 2, 1))
         factors = self.stretch(drawn)
         drawn = linalg.pack(drawn * factors[:, :, None] * factors[:, None, :]).transpose(0, 2, 1)
         factor, roots = self.stretch(covariances), linalg.unpack(spread.roots.transpose(0, 2, 1))
         cut = np.isin(np.arange(len(factor)), list(self.latents))
-        relative = cut * np.linalg.diagonal(roots[-1]) / np.maximum(np.diag(covariances[-1]), 1e-6)
+        relative = cut * xp.linalg.diagonal(roots[-1]) / xp.maximum(xp.diag(covariances[-1]), 1e-6)
         roots = roots - covariances[:, None] * (relative[:, :, None] + relative[:, None, :]) / 2
-        units = np.outer(factor, factor)
+        units = xp.outer(factor, factor)
         roots = linalg.pack(roots * units).transpose(0, 2, 1)
-        roots[-1, linalg.pack(np.diag(cut.astype(float))) > 0] = 0.0
-        return Spread(linalg.pack(covariances * units), drawn, roots)
+        held = np.outer(np.eye(len(roots))[-1], linalg.pack(np.diag(cut.astype(float)))) > 0
+        return Spread(linalg.pack(covariances * units), drawn, roots * ~held[:, :, None])
 
 
 def _latent(margins: Margins, cuts: np.ndarray, steps: np.ndarray) -> _Latent:
@@ -199,6 +194,6 @@ def _latent(margins: Margins, cuts: np.ndarray, steps: np.ndarray) -> _Latent:
     root = xp.sqrt(precision).ravel()
     solution = xp.linalg.lstsq(design * root[:, None], cuts.ravel() * root)[0]
     centre = xp.average(solution[levels:], weights=sizes[:, 0])
-    thresholds = xp.maximum.accumulate(solution[:levels] - centre) + 1e-6 * np.arange(levels)
+    thresholds = linalg.running_maximum(solution[:levels] - centre) + 1e-6 * np.arange(levels)
     slope = xp.average(density @ steps, weights=sizes[:, 0])
     return _Latent(margins, xp.repeat(solution[levels:] - centre, levels + 1), thresholds, slope)

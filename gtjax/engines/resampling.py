@@ -1,7 +1,7 @@
 """Uncertainty of estimates from pairs: a bootstrap over objects, and chi-square over facets."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,16 +25,21 @@ def _exponentials() -> np.ndarray:
 class Bootstrap:
     """Dirichlet weights on objects (Rubin, 1981), applied to linearised statistics."""
 
-    def __init__(self, signature: np.ndarray) -> None:
+    def __init__(self, signature: np.ndarray, pairing: Pairing) -> None:
         """Objects are ordered by their `signature`, so that their labels play no part."""
-        objects = len(signature)
-        rank = np.argsort(
-            np.argsort(np.round(signature / (np.abs(signature).max() + 1e-300), 9), kind="stable")
-        )
-        self.units = min(objects, _MOST_UNITS)
-        self.unit = np.random.default_rng(0).permutation(objects)[rank] % self.units
-        self.gammas = _exponentials()[: self.units]
-        self.means = self.gammas.mean(axis=0)
+        xp, self.pairing, size = pairing.xp, pairing, len(signature)
+
+        def ranks(keys: np.ndarray) -> np.ndarray:
+            return xp.argsort(xp.argsort(xp.where(pairing.is_rated, keys, np.inf), stable=True))
+
+        self.unit = ranks(xp.round(signature / (xp.abs(signature).max() + 1e-300), 9))
+        if size > _MOST_UNITS:
+            lots = xp.asarray(np.random.default_rng(0).random(size))[self.unit]
+            self.unit = (
+                xp.where(pairing.objects > _MOST_UNITS, ranks(lots), self.unit) % _MOST_UNITS
+            )
+        self.units, self.gammas = xp.minimum(pairing.objects, _MOST_UNITS), _exponentials()[:size]
+        self.means = (np.arange(len(self.gammas)) < self.units) / self.units @ self.gammas
 
     def deviations(self, influence: np.ndarray, lead: np.ndarray) -> np.ndarray:
         """Draws of each statistic's error, from its influence by object.
@@ -42,13 +47,12 @@ class Bootstrap:
         When a few objects carry the variance, it is itself uncertain. Satterthwaite's degrees of
         freedom for that of the `lead` statistic turn the draws' normal tails into Student's.
         """
-        pooled = np.array([np.bincount(self.unit, column, self.units) for column in influence.T])
-        df = np.clip(
-            2.0 * np.sum(lead**2) ** 2 / (len(lead) * np.var(lead**2) + 1e-300), 4.0, self.units + 3
-        )
+        xp, pooled = self.pairing.xp, linalg.totals(self.unit, influence, len(self.gammas)).T
+        scatter = self.pairing.objects * xp.var(lead**2, where=self.pairing.is_rated)
+        df = xp.clip(2.0 * xp.sum(lead**2) ** 2 / (scatter + 1e-300), 4.0, self.units + 3)[None]
         weighted = pooled @ self.gammas / self.means - pooled.sum(axis=1, keepdims=True)
         unbiased = (self.units + 1) / (self.units - 1)
-        return weighted * np.sqrt(unbiased * df / draws.chi_square(float(df), _TAILS))
+        return weighted * xp.sqrt(unbiased * draws.ratios(df, df, _TAILS))
 
 
 def _pseudo_weight(column: int) -> np.ndarray:
@@ -57,7 +61,7 @@ def _pseudo_weight(column: int) -> np.ndarray:
 
 
 def smooth(
-    distance: np.ndarray, unrelated: np.ndarray | float, objects: int, informative: int
+    distance: np.ndarray, unrelated: np.ndarray | float, objects: Any, informative: Any
 ) -> np.ndarray:
     """Add two pseudo-objects to draws of how far apart an object's ratings are.
 
@@ -76,14 +80,16 @@ def another_like_the_strongest(influence: np.ndarray, gain: np.ndarray) -> np.nd
     When a label is rare, a few objects carry its variance, and a sample that lacks the strongest
     understates both that variance and its error.
     """
-    return np.outer(influence[np.argmax(gain)], 2.0 * _pseudo_weight(_STRONGEST))
+    # Rounded, so that objects that tie are not told apart by the last digit.
+    strongest = (gain / (abs(gain).max() + 1e-300)).round(9).argmax()
+    return influence[strongest][:, None] * 2.0 * _pseudo_weight(_STRONGEST)
 
 
-def informative_objects(pairing: Pairing, column: np.ndarray) -> int:
+def informative_objects(pairing: Pairing, a: int) -> Any:
     """The number of objects with any label but the commonest."""
-    rated = ~np.isnan(column)
-    commonest = np.bincount(column[rated].astype(int)).argmax()
-    return len(np.unique(pairing.owner[rated & (column != commonest)]))
+    xp, column = pairing.xp, pairing.panel.values[:, a]
+    rarer = ~xp.isnan(column) & (column != pairing.label_counts(a).argmax())
+    return (linalg.totals(pairing.owner, rarer.astype(float), len(pairing.is_rated)) > 0).sum()
 
 
 class Spread(NamedTuple):
@@ -108,35 +114,31 @@ def with_facets(within: Spread, noise: np.ndarray, pairing: Pairing, likeness: L
     An outer stratum's mean square is a scaled chi-square. Besides its sources it holds the
     sampling error of the levels' means, which the inner rows of `noise` give.
     """
-    outer, raw = ~pairing.inner, within.raw
+    xp, outer, raw = pairing.xp, ~pairing.inner, within.raw
+    if not outer.any():
+        return within
     loadings, df = likeness.loadings[1:][outer], likeness.df[1:][outer]
-    mean_squares = linalg.unpack(loadings @ np.where(outer[:, None], raw, noise))
-    halves = linalg.square_root(mean_squares)
-    to_sources = np.linalg.inv(loadings[:, outer])
-    drawn, roots = within.draws.copy(), within.roots.copy()
-    if outer.any():
-        ratios = draws.ratios(df, df) - 1.0
-        drawn[outer] = raw[outer][:, :, None] + np.einsum(
-            "ts,se,sn->ten", to_sources, linalg.pack(halves @ halves.mT), ratios
-        )
-    wishart = np.zeros((len(raw), raw.shape[1], len(df) * raw.shape[1]))
-    wishart[outer] = np.einsum(
-        "ts,sef,s->tesf", to_sources, linalg.congruence(halves), np.sqrt(2.0 / df)
-    ).reshape(wishart[outer].shape)
-    roots[outer] = 0.0
-    return Spread(raw, drawn, np.concatenate([roots, wishart], axis=-1))
+    halves = linalg.square_root(linalg.unpack(loadings @ xp.where(outer[:, None], raw, noise)))
+    to_sources = np.eye(len(raw))[:, outer] @ xp.linalg.inv(loadings[:, outer])
+    spread = to_sources[:, None, :] * linalg.pack(halves @ halves.mT).T
+    drawn = raw[:, :, None] + spread @ (draws.ratios(df, df) - 1.0)
+    wishart = xp.einsum("ts,sef,s->tesf", to_sources, linalg.congruence(halves), (2.0 / df) ** 0.5)
+    roots = [xp.where(outer[:, None, None], 0.0, within.roots), wishart.reshape(*raw.shape, -1)]
+    return Spread(
+        raw, xp.where(outer[:, None, None], drawn, within.draws), xp.concatenate(roots, axis=-1)
+    )
 
 
 def assemble(parts: dict[tuple[int, int], Spread], size: int) -> Spread:
     """Estimates for pairs of outcomes as packed matrices; zero for any pair left out."""
     example = next(iter(parts.values()))
-    basis = linalg.symmetric_basis(size)
-    whole = Spread(*(np.zeros((len(field), len(basis), *field.shape[1:])) for field in example))
-    for (a, b), part in parts.items():
-        entry = int(np.argmax(basis[:, a, b]))
-        for field, own in zip(whole, part, strict=True):
-            field[:, entry] = own / basis[entry, a, b]
-    return whole
+    xp, nothing = linalg.namespace(*example), Spread(*(np.zeros(f.shape) for f in example))
+    entries = [
+        [field * (1.0 if a == b else 2.0**0.5) for field in parts.get((a, b), nothing)]
+        for b in range(size)
+        for a in range(b + 1)
+    ]
+    return Spread(*(xp.stack(field, axis=1) for field in zip(*entries, strict=True)))
 
 
 def symmetric(parts: dict[tuple[int, int], np.ndarray], size: int) -> np.ndarray:

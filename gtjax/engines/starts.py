@@ -42,9 +42,9 @@ def for_blocks(
         zip(panel.families, latent.exchangeable(panel.families), strict=True)
     ):
         if family.name == "categorical":
-            shares = encoding.label_counts(values[:, a])[latent.class_order(family)]
+            shares = pairwise.observed.shares(a)[latent.class_order(family)]
             variances, intercepts = implied.match_classes(
-                shares / shares.sum(), pairwise.raw[:, a, a], panel.terms
+                shares, pairwise.raw[:, a, a], panel.terms
             )
             covariances += np.minimum(variances, _LARGEST_START)[:, None, None] * unit
             locations.append(intercepts)

@@ -1,6 +1,6 @@
 """The covariances that best explain a set of mean squares, with the attempts and checks behind them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -59,14 +59,4 @@ def minimise(
         checks,
         attempts,
         bool(working.no_residual),
-    )
-
-
-def traced(
-    data: Strata, moments: Any, constraints: Constraints, control: Control
-) -> wishart.Estimate:
-    """One attempt, inside a trace."""
-    limits = control.tolerance, control.max_steps
-    return wishart.estimate(
-        data, moments, constraints.cone, *limits, constraints.freedom, method_of(control)
     )

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
 from gtjax.declare.design import Design
+from gtjax_kernels import linalg
 
 Codes = Int[np.ndarray, " row"]
 
@@ -58,11 +60,15 @@ class Grouping:
 
     A nested column is coded within its parent, so restarting and unique labels look alike, and a
     balanced nested design fills the grid of `sizes` just as a crossed one does.
+
+    A trace cannot drop rows, so there `present` is one for each row that is rated, and zero for the
+    others. `rows` and `levels` are then the shapes of arrays, and the `rated_` methods their counts.
     """
 
     codes: Mapping[str, Codes]
     sizes: Mapping[str, int]
     _groups: dict[frozenset[str], tuple[Codes, int]] = field(default_factory=dict, repr=False)
+    present: Any = None
 
     @classmethod
     def of(
@@ -105,6 +111,24 @@ class Grouping:
 
     def levels(self, columns: Iterable[str]) -> int:
         return self.groups(columns)[1]
+
+    def masked(self, present: Any) -> "Grouping":
+        return replace(self, present=present.astype(float))
+
+    @property
+    def rated_rows(self) -> Any:
+        return self.rows if self.present is None else self.present.sum()
+
+    def ratings_by_level(self, columns: Iterable[str]) -> Any:
+        codes, count = self.groups(columns)
+        if self.present is None:
+            return np.bincount(codes, minlength=count).astype(float)
+        return linalg.totals(codes, self.present, count)
+
+    def rated_levels(self, columns: Iterable[str]) -> Any:
+        if self.present is None:
+            return self.levels(columns)
+        return (self.ratings_by_level(columns) > 0).sum()
 
     def subset(self, keep: np.ndarray | slice) -> "Grouping":
         """Some of the rows, with a cache of their own."""

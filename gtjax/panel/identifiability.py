@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from gtjax.declare.formula import Term
 from gtjax.errors import DataError, DesignError, listing, quote
 from gtjax.panel.grouping import Grouping
 from gtjax.panel.panel import Panel
+from gtjax_kernels import linalg
 
 
 def require_identified(panel: Panel) -> None:
@@ -52,7 +55,7 @@ def _require_two_levels(panel: Panel) -> None:
         )
 
 
-def _require_distinct(panel: Panel, grouping: Grouping, rows: np.ndarray, where: str) -> None:
+def _shared_pairs(grouping: Grouping, terms: Sequence[Term]) -> Any:
     """Sources are identified when their same-group matrices are linearly independent.
 
     The inner product of two such matrices counts the pairs of rows that share both groups. The
@@ -60,18 +63,35 @@ def _require_distinct(panel: Panel, grouping: Grouping, rows: np.ndarray, where:
     """
 
     @functools.cache
-    def pairs(term: Term) -> float:
+    def pairs(term: Term) -> Any:
         if REPLICATES in term:
-            return grouping.rows
-        return float(np.sum(np.bincount(grouping.groups(term)[0]).astype(float) ** 2))
+            return grouping.rated_rows
+        return (grouping.ratings_by_level(term) ** 2).sum()
 
+    xp, terms = linalg.namespace(grouping.present), (frozenset[str](), *terms)
+    unions = list(dict.fromkeys(a | b for a in terms for b in terms))
+    places = {union: index for index, union in enumerate(unions)}
+    counts = xp.array(list(map(pairs, unions)), float)
+    return counts[np.array([[places[a | b] for b in terms] for a in terms])]
+
+
+def _correlations(gram: Any) -> Any:
+    norms = gram.diagonal() ** 0.5
+    return gram / norms[:, None] / norms[None, :]
+
+
+def is_identified(grouping: Grouping, terms: Sequence[Term]) -> Any:
+    """For a trace, which cannot refuse: whether the sources are well clear of being confounded."""
+    return linalg.eigh(_correlations(_shared_pairs(grouping, terms)))[0].min() > 1e-9
+
+
+def _require_distinct(panel: Panel, grouping: Grouping, rows: np.ndarray, where: str) -> None:
     terms, names = (frozenset[str](), *panel.terms), ("the mean", *panel.sources)
-    gram = np.array([[pairs(a | b) for b in terms] for a in terms])
+    gram = _shared_pairs(grouping, panel.terms)
     for a, b in itertools.combinations(range(len(terms)), 2):
         if gram[a, a] == gram[a, b] == gram[b, b]:
             raise _confounded(panel, terms[a], terms[b], (names[a], names[b]), rows[0], where)
-    norms = np.sqrt(np.diag(gram))
-    values, vectors = np.linalg.eigh(gram / np.outer(norms, norms))
+    values, vectors = np.linalg.eigh(_correlations(gram))
     if values[0] < 1e-13 * len(terms):
         involved = [name for name, v in zip(names, vectors[:, 0], strict=True) if abs(v) > 1e-6]
         raise DesignError(

@@ -40,15 +40,15 @@ class Pivot:
 
     def draws(self, forms: np.ndarray, components: np.ndarray, vcov: np.ndarray) -> np.ndarray:
         """Draws of a score's components, which are `forms` times the packed covariances."""
-        size = linalg.packed_dimension(len(forms))
+        xp, size = linalg.namespace(components), linalg.packed_dimension(len(forms))
         mean_squares, df = self.mean_squares @ forms.T, self.df * size
         if size == 1:
-            mean_squares = np.maximum(mean_squares, 0.0)
+            mean_squares = xp.maximum(mean_squares, 0.0)
         if not self.exact:
-            relative = linalg.pack(np.linalg.pinv(linalg.unpack(mean_squares))) / size
+            relative = linalg.pack(xp.linalg.pinv(linalg.unpack(mean_squares))) / size
             slopes = (self.loadings[:, :, None] * relative[:, None, :]).reshape(len(df), -1)
-            variance = np.sum((slopes @ vcov) * slopes, axis=1)
-            df = np.clip(2.0 / np.maximum(variance, 1e-12), _FEWEST_DF, df)
+            variance = xp.sum((slopes @ vcov) * slopes, axis=1)
+            df = xp.clip(2.0 / xp.maximum(variance, 1e-12), _FEWEST_DF, df)
         spread = coefficients.pivotal_map(
             mean_squares, self.loadings @ components[:, 0], df, self.loadings
         )
@@ -102,7 +102,8 @@ class Decomposition:
         )
 
     def __post_init__(self) -> None:
-        self.covariances.setflags(write=False)
+        if isinstance(self.covariances, np.ndarray):
+            self.covariances.setflags(write=False)
 
     @property
     def vcov(self) -> Float[np.ndarray, "parameter parameter"] | None:
@@ -114,7 +115,7 @@ class Decomposition:
     def components(self, forms: Float[np.ndarray, "own entry"]) -> Float[np.ndarray, "source own"]:
         """The components of the score whose packed covariance is `forms` times the outcomes'."""
         components = linalg.pack(self.covariances) @ forms.T
-        return np.maximum(components, 0.0) if len(forms) == 1 else components
+        return components.clip(min=0.0) if len(forms) == 1 else components
 
     def measure(
         self, forms: Float[np.ndarray, "own entry"], interval: str | None = "pivotal"

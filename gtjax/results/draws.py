@@ -3,10 +3,12 @@
 import functools
 import math
 import statistics
+from typing import Any
 
+import jax
 import numpy as np
 
-from gtjax_kernels import coefficients
+from gtjax_kernels import coefficients, linalg
 
 DRAWS = 1024
 
@@ -25,14 +27,18 @@ def uniform(column: int) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=8192)
-def chi_square(df: float, column: int) -> np.ndarray:
+def _chi_square(df: float, column: int) -> np.ndarray:
     return coefficients.chi_square_quantiles(uniform(column), np.float64(df))
 
 
-def ratios(df: np.ndarray, order: np.ndarray) -> np.ndarray:
+def ratios(df: Any, order: Any, first: int = 0) -> Any:
     """Draws of df / chi-square by stratum. Those lowest in `order` matter most, and get the evenest."""
-    columns = np.argsort(np.argsort(order, kind="stable")).tolist()
-    return df[:, None] / np.stack(list(map(chi_square, df.tolist(), columns)))
+    xp = linalg.namespace(df, order)
+    columns = xp.argsort(xp.argsort(order, stable=True))
+    if xp is np:
+        return df[:, None] / np.stack([*map(_chi_square, df.tolist(), (first + columns).tolist())])
+    cube = xp.asarray(np.stack([uniform(first + column) for column in range(len(df))]))
+    return df[:, None] / jax.vmap(coefficients.chi_square_quantiles)(cube[columns], df)
 
 
 @functools.lru_cache(maxsize=256)

@@ -110,10 +110,10 @@ def match_steps(
     cuts: np.ndarray, steps: np.ndarray, components: np.ndarray, terms: Sequence[Term]
 ) -> np.ndarray:
     """The shares of a standard normal latent score that give its steps these observed components."""
-    within = containment(terms)
-    table = np.maximum.accumulate(score_covariance(cuts[None], steps, _CORRELATIONS))
+    xp, within = linalg.namespace(cuts, components), containment(terms)
+    table = linalg.running_maximum(score_covariance(cuts[None], steps, _CORRELATIONS))
     wanted = within @ components * table[-1] / components.sum()
-    return np.linalg.solve(within, np.sin(np.interp(wanted, table, np.arcsin(_CORRELATIONS))))
+    return np.linalg.inv(within) @ xp.sin(xp.interp(wanted, table, np.arcsin(_CORRELATIONS)))
 
 
 def _softmax(contrasts: np.ndarray) -> np.ndarray:

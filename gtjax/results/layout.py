@@ -38,7 +38,6 @@ class Layout:
     grouping: Grouping | None = None
     rated: np.ndarray | None = None
     calls: CallSummary | None = None
-    present: Any = None  # In a trace, one for each row that is rated and zero for the others.
     _subsets: dict[bytes, "Layout"] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -50,12 +49,17 @@ class Layout:
             return cls(
                 design, {**grouping.sizes, REPLICATES: panel.replicates}, replicated, calls=calls
             )
-        lineages = {column: design.closure([column]) for column in design.columns}
-        counts = {
-            c: grouping.levels(own) / grouping.levels(own - {c}) for c, own in lineages.items()
-        }
-        counts[REPLICATES] = panel.replicates
+        counts = {**_mean_counts(design, grouping), REPLICATES: panel.replicates}
         return cls(design, counts, replicated, grouping, ~np.isnan(panel.values), calls)
+
+    def on_rows(self, grouping: Grouping) -> "Layout":
+        """In a trace, the layout of the rows that are present."""
+        counts = {**self.counts, **_mean_counts(self.design, grouping)}
+        return replace(self, counts=counts, grouping=grouping, rated=None)
+
+    @property
+    def present(self) -> Any:
+        return None if self.grouping is None else self.grouping.present
 
     @property
     def has_calls(self) -> bool:
@@ -137,12 +141,18 @@ class Layout:
         Also one for each object that has any rating.
         """
         assert self.grouping is not None
-        owner, owners = self.grouping.groups(objects)
-        present = np.ones(len(owner)) if self.present is None else self.present
-        ratings = linalg.totals(owner, present, owners)
+        owner, ratings = self.grouping.groups(objects)[0], self.grouping.ratings_by_level(objects)
         divisors, rated = linalg.namespace(ratings).maximum(ratings, 1.0), (ratings > 0) * 1.0
         if REPLICATES in facets:
+            present = 1.0 if self.present is None else self.present
             return np.arange(len(owner)), present / divisors[owner], rated
-        pairing, count = self.grouping.groups(objects | facets)
-        rows = first_rows(pairing, count)
-        return rows, linalg.totals(pairing, present, count) / divisors[owner[rows]], rated
+        rows = first_rows(*self.grouping.groups(objects | facets))
+        return rows, self.grouping.ratings_by_level(objects | facets) / divisors[owner[rows]], rated
+
+
+def _mean_counts(design: Design, grouping: Grouping) -> dict[str, Any]:
+    lineages = {column: design.closure([column]) for column in design.columns}
+    return {
+        column: grouping.rated_levels(own) / grouping.rated_levels(own - {column})
+        for column, own in lineages.items()
+    }

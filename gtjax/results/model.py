@@ -10,7 +10,7 @@ import pandas as pd
 from gtjax.declare import latent
 from gtjax.declare.control import Recipe
 from gtjax.declare.design import REPLICATES, RESIDUAL, Design
-from gtjax.declare.family import Family, FamilyLike, by_outcome
+from gtjax.declare.family import Family, FamilyLike, by_outcome, with_levels
 from gtjax.declare.names import Names, as_names
 from gtjax.errors import DesignError, listing, quote, require_choice, whole_number
 from gtjax.panel.labels import settled
@@ -75,7 +75,7 @@ class Model(Study):
         )
         names = as_names(outcomes, "outcomes") or _outcome_names(variances, family, coef)
         coefs = _by_outcome(coef, names, by_outcome(family, names))
-        families = tuple(map(_with_levels, names, by_outcome(family, names), coefs))
+        families = tuple(map(_settled, names, by_outcome(family, names), coefs))
         noise = latent.link_noise(families)
         given = matrices.by_source(variances, layout, names, families, "variances")
         residual = len(layout.terms) - 1
@@ -176,18 +176,13 @@ def _owner(label: str) -> str:
     return label.partition("[")[0] if label.endswith("]") else label
 
 
-def _with_levels(name: str, family: Family, coef: np.ndarray | None) -> Family:
+def _settled(name: str, family: Family, coef: np.ndarray | None) -> Family:
     if not family.is_discrete:
         return family
-    levels: Any = family.levels
-    if levels is None and family.name == "binary":
-        levels = (0, 1)
-    elif levels is None and coef is not None:
+    if family.levels is None and family.name != "binary" and coef is not None:
         levels = tuple(range(1, len(coef) + 2))
-    elif levels is None:
-        raise DesignError(
-            f'List the labels of {quote(name)}, in gt.Family("{family.name}", levels=[...]).'
-        )
+    else:
+        levels = latent.levels(with_levels(name, family))
     return settled(family, levels, list(range(len(levels))))
 
 

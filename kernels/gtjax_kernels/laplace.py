@@ -227,6 +227,11 @@ def _from_zero(likelihood: Likelihood, point: Point, *hessian: Any) -> Any:
     return evaluate(likelihood, point, guess, *hessian)
 
 
+def second_order(likelihood: Likelihood, point: Point) -> tuple[Evaluation, Mode, Matrix]:
+    """`evaluate`, with the whole Hessian."""
+    return _from_zero(likelihood, point, jnp.eye(len(point)), len(point))
+
+
 def deviance(likelihood: Likelihood, point: Point) -> Float[Array, ""]:
     """The deviance as a differentiable function: of Gaussian scores too, and for labels twice."""
     if likelihood.ratings.gaussian:
@@ -251,17 +256,21 @@ def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 @_gradient.defjvp
 def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    size = len(primals[1])
-    evaluation, _, hessian = _from_zero(*primals, jnp.eye(size), size)
+    evaluation, _, hessian = second_order(*primals)
     return evaluation.gradient, hessian @ tangents[1]
 
 
 def fit(
-    likelihood: Likelihood, start: Point, cone: Cone, tolerance: ArrayLike, max_steps: ArrayLike
+    likelihood: Likelihood,
+    start: Point,
+    cone: Cone,
+    tolerance: ArrayLike,
+    max_steps: ArrayLike,
+    differentiable: bool = True,
 ) -> tuple[Point, Float[Array, " dim"], Float[Array, ""], Bool[Array, ""]]:
     """A whole search inside a trace: the optimum, the mean, the deviance, and whether it converged.
 
-    For Gaussian scores the first three are differentiable in the scores.
+    For Gaussian scores the first three can be differentiable in the scores.
     """
     fixed, cone = linalg.frozen((likelihood, cone))
     gaussian = likelihood.ratings.gaussian
@@ -278,9 +287,10 @@ def fit(
     if not gaussian:
         bounded = jnp.max(cone.split(point)[0]) <= MAX_LATENT_VARIANCE
         return point, parameters(fixed, point).offsets, ended.best.value, converged & bounded
-    point = implicit(
-        cone, lambda at: _from_zero(likelihood, at)[0].gradient, point, ended.best.information
-    )
+    if differentiable:
+        point = implicit(
+            cone, lambda at: _from_zero(likelihood, at)[0].gradient, point, ended.best.information
+        )
     evaluation, mode, _ = _from_zero(likelihood, point)
     return point, mode.mean, evaluation.value, converged
 

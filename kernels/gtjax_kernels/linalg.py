@@ -45,6 +45,11 @@ def totals(
     return sums
 
 
+def running_maximum(values: Float[Any, " n"]) -> Float[Any, " n"]:
+    """The largest value so far."""
+    return np.maximum.accumulate(values) if namespace(values) is np else jax.lax.cummax(values)
+
+
 def static() -> Any:
     """Mark a field of a registered dataclass as part of its structure, not an array."""
     return dataclasses.field(metadata={"static": True})

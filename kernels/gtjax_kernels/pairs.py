@@ -28,16 +28,18 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(20)
 def excess(first: Any, second: Any, correlation: Any) -> Any:
     """P(X <= first, Y <= second) for standard normals, less what independence would give.
 
-    This is Sheppard's integral over the angle whose sine is the correlation. It is also the
-    covariance of the two indicators. The arguments have one rank, and broadcast.
+    This is Sheppard's integral over the angle whose sine is the correlation, taken in the tangent
+    of half that angle, which needs no trigonometry. It is also the covariance of the two
+    indicators. The arguments have one rank, and broadcast.
     """
-    xp = linalg.namespace(correlation)
-    along = (None,) * correlation.ndim
-    top = xp.asin(xp.clip(correlation, -1.0, 1.0))[..., None]
-    sine = xp.sin(top * ((_NODES + 1.0) / 2.0)[along])
-    h, k = first[..., None], second[..., None]
+    xp = linalg.namespace(first, second, correlation)
+    along, correlation = (None,) * correlation.ndim, xp.clip(correlation, -1.0, 1.0)[..., None]
+    top = correlation / (1.0 + xp.sqrt(xp.maximum(1.0 - correlation**2, 1e-300)))
+    tangent = top * ((_NODES + 1.0) / 2.0)[along]
+    slope = 2.0 / (1.0 + tangent**2)
+    h, k, sine = first[..., None], second[..., None], tangent * slope
     integrand = xp.exp((2.0 * h * k * sine - h**2 - k**2) / (2.0 - 2.0 * sine**2))
-    return xp.sum(integrand * top * _WEIGHTS[along], axis=-1) / (4.0 * math.pi)
+    return xp.sum(integrand * slope * top * _WEIGHTS[along], axis=-1) / (4.0 * math.pi)
 
 
 class Mixture(NamedTuple):

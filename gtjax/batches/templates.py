@@ -1,0 +1,231 @@
+"""Batches with labels, gaps or calls: every panel is laid on the same rows, and fitted in one trace.
+
+A fit that the trace has any doubt of is not `sound`. The caller gives those to `gt.fit`, for its
+checks, restarts and messages.
+"""
+
+import functools
+import math
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from gtjax.answers.protocol import Protocol
+from gtjax.answers.refit import REFUSALS
+from gtjax.answers.scores import Uncertainty, forms_of
+from gtjax.batches import devices
+from gtjax.declare.control import Recipe
+from gtjax.declare.design import Design
+from gtjax.declare.family import Family
+from gtjax.engines import adequacy, traced
+from gtjax.engines.objective import Objective
+from gtjax.engines.problem import Problem
+from gtjax.engines.traced import Found, Traced
+from gtjax.panel.grouping import Codes, Grouping, first_rows, rank_within
+from gtjax.results.draws import DRAWS
+from gtjax.runtime import padded_size
+from gtjax_kernels import coefficients
+from gtjax_kernels.coefficients import Answer
+
+# One panel's values on a template's rows, NaN where it has none.
+Values = Callable[[int], np.ndarray]
+
+# With fewer fits than this, compiling the batch takes longer than fitting them in turn.
+FEWEST = 400
+# A panel with more rows keeps a device busy by itself.
+_MOST_ROWS = 65_536
+# Panels up to this many rows share the largest one's template, since compiling costs more than padding.
+_SHARED_ROWS = 8192
+# A grid may have this many cells for each rating.
+SPARSEST = 4
+
+
+def is_worthwhile(count: int, chunk: int | None) -> bool:
+    return count >= FEWEST or chunk is not None
+
+
+def padded_objects(objects: Sequence[int] | np.ndarray, rows_each: int) -> np.ndarray:
+    """The number of objects in the template for each of these panels."""
+    sizes = np.array([padded_size(int(count)) for count in objects])
+    small = sizes * rows_each <= _SHARED_ROWS
+    return np.where(small, sizes.max(where=small, initial=0), sizes)
+
+
+def seated(
+    design: Design, grouping: Grouping, cells: tuple[Codes, int] | None = None
+) -> tuple[list[Codes], Codes]:
+    """Each row's position on the axes of a grid (the design's columns, then repeats), and their order."""
+    cell, count = cells or grouping.groups(design.columns)
+    codes = [grouping.codes[column] for column in design.columns]
+    if count == len(cell):
+        return [*codes, np.zeros(count, int)], first_rows(cell, count)
+    return [*codes, rank_within(cell, np.arange(len(cell)), len(cell))], np.argsort(
+        cell, kind="stable"
+    )
+
+
+def on_grid(values: np.ndarray, seats: Sequence[Codes], sizes: Sequence[int]) -> np.ndarray:
+    """Values in the rows of a grid, which are NaN elsewhere."""
+    grid = np.full((*sizes, values.shape[1]), np.nan)
+    grid[tuple(seats)] = values
+    return grid.reshape(-1, values.shape[1])
+
+
+class Answers(NamedTuple):
+    """G and Phi of each score, and the plan that they are for where a panel's gaps decide it."""
+
+    sound: Bool[Any, "*panel"]
+    answer: Answer  # Each field is (*panel, score, 2).
+    allocation: dict[str, Float[Any, "*panel score"]]
+
+
+@dataclass(frozen=True)
+class Template:
+    """Rows, a model and a question. Equal ones share their compiled code."""
+
+    key: bytes = field(repr=False)
+    masked: bool
+    latent: bool
+    problem: Problem = field(compare=False, repr=False)
+    chunk: int | None = field(compare=False)
+
+    @classmethod
+    def of(
+        cls,
+        design: Design,
+        ids: Mapping[str, np.ndarray],
+        families: Mapping[str, Family],
+        recipe: Recipe,
+        masked: bool,
+        latent: bool,
+        chunk: int | None,
+    ) -> "Template | None":
+        """None where these panels are to be fitted in turn."""
+        if len(ids[design.columns[0]]) > _MOST_ROWS or recipe.control.restarts:
+            return None
+        try:
+            problem = Problem.of(traced.stand_ins(design, ids, families), recipe)
+            if latent and problem.estimator == "auto" and adequacy.rules_out_laplace(problem):
+                problem = replace(problem, estimator="pairwise")
+            key = pickle.dumps((design, ids, families, recipe))
+            template = cls(key, masked, latent, problem, chunk)
+            return template if template._is_traceable and template._bytes else None
+        except REFUSALS:
+            return None
+
+    @classmethod
+    def grid(
+        cls,
+        design: Design,
+        sizes: Sequence[int],
+        families: Mapping[str, Family],
+        recipe: Recipe,
+        latent: bool,
+        chunk: int | None,
+    ) -> "Template | None":
+        """For panels that each fill some of a grid with these sizes."""
+        if math.prod(sizes) > _MOST_ROWS:
+            return None
+        return cls.of(design, traced.grid_ids(design, sizes), families, recipe, True, latent, chunk)
+
+    def covariances(self, values: Values, count: int) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Which fits are sound, and their covariances: as scored, then on any latent scale."""
+        return self._run(_covariances, values, count, ())
+
+    def answers(
+        self,
+        values: Values,
+        count: int,
+        scores: Sequence[np.ndarray],
+        uncertainty: Uncertainty,
+        plan: np.ndarray | dict[str, Any],
+    ) -> Answers:
+        """For scores with these weights by outcome. A `plan` is source weights, or keywords for them."""
+        weights, keywords = (None, plan) if isinstance(plan, dict) else (plan, None)
+        question = tuple(map(tuple, scores)), uncertainty, pickle.dumps(keywords)
+        return self._run(_answers, values, count, (weights,), *question)
+
+    @property
+    def _by_blocks(self) -> bool:
+        problem = self.problem
+        if problem.panel.has_labels:
+            return self.latent and problem.estimator == "laplace"
+        return self.masked or not Problem.by_strata(problem.panel)
+
+    @property
+    def _is_traceable(self) -> bool:
+        """Henderson's method, and a choice of estimator that looks at the ratings, need the host."""
+        estimator = self.problem.estimator
+        if self.latent and estimator != "laplace":
+            families = self.problem.panel.families
+            return estimator == "pairwise" and all(f.name != "categorical" for f in families)
+        return not (self._by_blocks and estimator == "anova")
+
+    @functools.cached_property
+    def _bytes(self) -> float:
+        problem = self.problem
+        rows, outcomes = problem.panel.values.shape
+        drawn = 8.0 * 40 * (problem.constraints.cone.held.size * DRAWS + rows * outcomes)
+        return drawn + (Objective(problem).tiling.bytes if self._by_blocks else 0.0)
+
+    def _run(
+        self,
+        kernel: Callable[..., Any],
+        values: Values,
+        count: int,
+        shared: tuple[Any, ...],
+        *question: Any,
+    ) -> Any:
+        def rows(picks: np.ndarray) -> np.ndarray:
+            return np.stack(list(map(functools.cache(values), picks.tolist())))
+
+        return devices.run(kernel, rows, count, shared, (self, *question), self._bytes, self.chunk)
+
+    def traced(self, values: Array) -> tuple[Traced, Array]:
+        """One panel's fit, and whether it is ordinary. If not, stand-ins keep its search short."""
+        ordinary = Traced(self.problem, values, self.masked).is_ordinary()
+        values = jnp.where(ordinary, values, self.problem.panel.values)
+        return Traced(self.problem, values, self.masked, differentiable=False), ordinary
+
+
+def _covariances(values: Array, options: tuple[Template]) -> tuple[Array, list[Array]]:
+    fit, ordinary = options[0].traced(values)
+    found: list[Found] = [fit.scored(), *([fit.model()] if options[0].latent else [])]
+    flags = [ordinary, *(own.converged for own in found)]
+    return jnp.stack(flags).all(), [own.covariances for own in found]
+
+
+def _answers(values: Array, weights: Any, options: tuple[Any, ...]) -> Answers:
+    template, scores, uncertainty, keywords = options
+    fit, sound = template.traced(values)
+    found = fit.model() if template.latent else fit.scored()
+    decomposition, settled = found.assess()
+    answers, allocations = [], []
+    for score in map(np.array, scores):
+        own, allocation = weights, {}
+        if own is None:
+            stand_in = Protocol.of(template.problem.layout, **pickle.loads(keywords))
+            protocol = stand_in.on(fit.layout(np.flatnonzero(score)))
+            own, allocation = protocol.weights, protocol.sizes()
+            # A fixed facet's universe is its number of levels, which gaps may have lowered.
+            for facet in protocol.universe:
+                sound &= protocol.layout.counts[facet] == stand_in.layout.counts[facet]
+        measure: Any = decomposition.measure(forms_of(decomposition, score), uncertainty.interval)
+        answers.append(
+            coefficients.study(
+                own, measure.components, measure.vcov, measure.draws, uncertainty.level
+            )
+        )
+        allocations.append(allocation)
+    answer, allocation = (
+        jax.tree.map(lambda *each: jnp.concatenate(each), *parts)
+        for parts in (answers, allocations)
+    )
+    sound &= found.converged & settled & jnp.isfinite(answer.estimate).all()
+    return Answers(sound, answer, allocation)
