@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
 T = TypeVar("T")
 
@@ -43,6 +44,11 @@ def compiled(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
             return jax.device_get(jitted(*arguments, **keywords))
 
     return run
+
+
+def on_host(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Run a kernel on NumPy's arrays, for work so small that compiling it could never pay."""
+    return np.errstate(all="ignore")(function)
 
 
 def padded_size(size: int) -> int:

@@ -14,15 +14,15 @@ from gtjax.engines.pairwise import Pairwise
 from gtjax.engines.problem import Estimate, Problem, zero_residual_note
 from gtjax.results.decomposition import Decomposition, Pivot
 from gtjax.results.diagnostics import Diagnostics
-from gtjax.runtime import Progress, compiled
+from gtjax.runtime import Progress, compiled, on_host
 from gtjax_kernels import cone, linalg, search
 from gtjax_kernels.laplace import MAX_LATENT_VARIANCE, Mode
 from gtjax_kernels.search import Optimum
 
-_begin = compiled(search.begin, "method")
-_advance = compiled(search.advance, "method")
-_settle = compiled(search.settle, "method")
-_curvature = compiled(cone.curvature)
+_STEPS = search.begin, search.advance, search.settle
+# L-BFGS is optax's, which needs JAX's arrays.
+_COMPILED_STEPS = [compiled(step, "method") for step in _STEPS]
+_curvature = on_host(cone.curvature)
 
 
 class _Attempt:
@@ -30,7 +30,8 @@ class _Attempt:
 
     def __init__(self, objective: Objective, start: np.ndarray, method: str, bar: Progress) -> None:
         self.objective, problem = objective, objective.problem
-        aim, state = problem.control.tolerance * 0.01, _begin(start, method=method)
+        begin, advance, settle = _COMPILED_STEPS if method == "lbfgs" else map(on_host, _STEPS)
+        aim, state = problem.control.tolerance * 0.01, begin(start, method=method)
         guess, mode = objective.no_effects(), None
         while state.unfinished(aim, problem.control.max_steps) and (
             latent_variance(state.point, objective) <= MAX_LATENT_VARIANCE or mode is None
@@ -41,7 +42,7 @@ class _Attempt:
                 evaluation = evaluation._replace(
                     hessian=objective.hessian(trial, found.predictor, bar)
                 )
-            state = _advance(state, evaluation, objective.cone, method=method)
+            state = advance(state, evaluation, objective.cone, method=method)
             if np.isfinite(evaluation.value) and np.array_equal(state.point, trial):
                 mode, guess = found, found.predictor
             # Each step gains about the same number of digits.
@@ -53,7 +54,7 @@ class _Attempt:
         self.point, self.best = state.point, state.best
         self.mode: Mode = found if mode is None else mode
         if method == "lbfgs":
-            self.point = _settle(state, objective.cone, method=method)
+            self.point = settle(state, objective.cone, method=method)
             self.best, self.mode, _ = objective.evaluate(self.point, guess)
 
         # With many outcomes the Hessian costs more than the search, so it waits until it is needed.

@@ -8,12 +8,12 @@ from gtjax.declare.control import Control
 from gtjax.engines import verdict
 from gtjax.engines.constraints import Constraints
 from gtjax.results.diagnostics import Attempt, Check
-from gtjax.runtime import compiled
+from gtjax.runtime import compiled, on_host
 from gtjax_kernels import linalg, strata, wishart
 from gtjax_kernels.search import Method, Optimum
 from gtjax_kernels.strata import Strata
 
-_fit = compiled(strata.fit, "method")
+_compiled_fit = compiled(strata.fit, "method")
 
 
 class Solution(NamedTuple):
@@ -44,11 +44,12 @@ def minimise(
     for index, matrix in constraints.starts.items():
         working.start[index] = working.forward @ linalg.pack(matrix)
     method = method_of(control)
+    fit = _compiled_fit if method == "lbfgs" else on_host(strata.fit)
     aim = wishart.aim(control.tolerance, method)
 
     def attempt(index: int) -> Optimum:
         first = verdict.perturbed(working.start, index)
-        found = _fit(working.strata, first, working.cone, aim, control.max_steps, method=method)
+        found = fit(working.strata, first, working.cone, aim, control.max_steps, method=method)
         return found._replace(deviance=found.deviance + working.constant + constant)
 
     optimum, checks, attempts = verdict.best_attempt(attempt, method, control)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from gtjax_kernels import linalg
+from gtjax_kernels import flow, linalg
 
 Point = Float[Array, " parameter"]
 Matrix = Float[Array, "parameter parameter"]
@@ -49,7 +49,7 @@ class Cone(NamedTuple):
     def restrict(self, direction: Point) -> Point:
         """The part of a direction that keeps every structure."""
         entries, rest = self.split(direction)
-        return join(jnp.einsum("tef,tf->te", self.free, entries), rest)
+        return join((self.free @ entries[:, :, None])[:, :, 0], rest)
 
     def complete(self, point: Point) -> Point:
         """`impose`, for a point."""
@@ -67,18 +67,16 @@ class Cone(NamedTuple):
         Entry (a, b) is scaled by c[a] c[b], a congruence, so the cone keeps its shape.
         """
         entries, rest = self.split(linalg.diagonal(information))
-        rows, columns = np.tril_indices(linalg.packed_dimension(entries.shape[-1]))
-        diagonal = np.flatnonzero(rows == columns)
-        tied = jnp.einsum(
-            "tef,tf->te", self.free[:, diagonal][:, :, diagonal], entries[:, diagonal]
-        )
-        root = jnp.where(tied > 0, tied, 1.0) ** -0.25
-        return join(root[:, rows] * root[:, columns], jnp.where(rest > 0, rest, 1.0) ** -0.5)
+        rows, columns = linalg.entry_positions(linalg.packed_dimension(entries.shape[-1]))
+        xp, diagonal = linalg.namespace(information), np.flatnonzero(rows == columns)
+        tied = (self.free[:, diagonal][:, :, diagonal] @ entries[:, diagonal, None])[:, :, 0]
+        root = xp.where(tied > 0, tied, 1.0) ** -0.25
+        return join(root[:, rows] * root[:, columns], xp.where(rest > 0, rest, 1.0) ** -0.5)
 
 
 def join(entries: Float[Array, "source entry"], rest: Float[Array, " rest"]) -> Point:
     """The inverse of `Cone.split`."""
-    return jnp.concatenate([entries.ravel(), rest])
+    return linalg.namespace(entries, rest).concatenate([entries.ravel(), rest])
 
 
 class Face(NamedTuple):
@@ -92,34 +90,35 @@ class Face(NamedTuple):
         sources, entries, _ = self.root.shape
         head, tail = vectors[: sources * entries], vectors[sources * entries :]
         moved = self.root @ head.reshape(sources, entries, -1)
-        return jnp.concatenate([moved.reshape(head.shape), tail])
+        return linalg.namespace(moved).concatenate([moved.reshape(head.shape), tail])
 
     def reduce(self, hessian: Matrix) -> Matrix:
         """The Hessian along the face, bent by the cone's curvature; the identity across it."""
-        identity = jnp.eye(len(hessian))
+        identity = linalg.namespace(hessian).eye(len(hessian))
         return identity + self.apply(self.apply(hessian - identity).T)
 
 
 def face(cone: Cone, point: Point, gradient: Point) -> Face:
     """Linearise the natural residual at a scaled point."""
+    xp = linalg.namespace(point, gradient)
     shifted, rest = cone.split(point - cone.restrict(gradient))
     values, vectors = linalg.eigh(linalg.unpack(shifted))
     inside = values > _NEGLIGIBLE
-    positive = jnp.where(inside, values, 0.0)
+    positive = xp.where(inside, values, 0.0)
     projected = linalg.pack((vectors * positive[:, None, :]) @ vectors.mT)
     # In the eigenbasis, the derivative of a spectral function is its divided differences.
-    rows, columns = np.tril_indices(values.shape[-1])
-    spread = jnp.abs(values[:, rows]) + jnp.abs(values[:, columns])
-    slopes = (positive[:, rows] + positive[:, columns]) / jnp.maximum(spread, _NEGLIGIBLE)
+    rows, columns = linalg.entry_positions(values.shape[-1])
+    spread = xp.abs(values[:, rows]) + xp.abs(values[:, columns])
+    slopes = (positive[:, rows] + positive[:, columns]) / xp.maximum(spread, _NEGLIGIBLE)
     rotation = linalg.congruence(vectors)
-    root = (rotation * jnp.sqrt(slopes)[:, None, :]) @ rotation.mT @ cone.free
-    return Face(point - join(projected, rest), root, jnp.sum(inside, axis=-1))
+    root = (rotation * xp.sqrt(slopes)[:, None, :]) @ rotation.mT @ cone.free
+    return Face(point - join(projected, rest), root, inside.sum(axis=-1))
 
 
 def stationarity(cone: Cone, point: Point, gradient: Point, scales: Point) -> Float[Array, ""]:
     """Distance from optimality, in standard errors."""
     scaled = point / scales
-    return jnp.max(jnp.abs(scaled - cone.project(scaled - cone.restrict(gradient * scales))))
+    return abs(scaled - cone.project(scaled - cone.restrict(gradient * scales))).max()
 
 
 def minimise_model(
@@ -132,25 +131,24 @@ def minimise_model(
     (I + R (H - I) R) y = R (H - I) F. As damping grows, the step tends to a projected gradient
     step, which always descends.
     """
-    origin = point / scales
+    xp, origin = linalg.namespace(point, gradient), point / scales
     gradient = gradient * scales / (1.0 + damping)
-    hessian = (hessian * jnp.outer(scales, scales) + damping * jnp.eye(len(point))) / (1 + damping)
+    hessian = (hessian * xp.outer(scales, scales) + damping * xp.eye(len(point))) / (1 + damping)
 
     def newton_step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         current, _, longest, count = state
         here = face(cone, current, gradient + hessian @ (current - origin))
-        factor = jax.lax.linalg.cholesky(here.reduce(hessian), symmetrize_input=False)
         pull = here.apply(hessian @ here.residual - here.residual)
-        step = here.apply(jax.scipy.linalg.cho_solve((factor, True), pull)) - here.residual
-        length = jnp.max(jnp.abs(step))
-        return current + step, length, jnp.maximum(longest, length), count + 1
+        step = here.apply(linalg.solve_definite(here.reduce(hessian), pull)) - here.residual
+        length = abs(step).max()
+        return current + step, length, xp.maximum(longest, length), count + 1
 
     def moving(state: tuple[Array, Array, Array, Array]) -> Array:
         _, length, longest, count = state
         return (length > 1e-3 * longest) & (count < _MODEL_STEPS)
 
-    first = (origin, jnp.asarray(jnp.inf), jnp.asarray(0.0), jnp.asarray(0))
-    solution = jax.lax.while_loop(moving, newton_step, first)[0]
+    first = (origin, xp.asarray(xp.inf), xp.asarray(0.0), xp.asarray(0))
+    solution = flow.repeat(moving, newton_step, first)[0]
     return cone.complete(cone.project(solution) * scales)
 
 
@@ -166,12 +164,12 @@ def curvature(
     cone: Cone, point: Point, gradient: Point, hessian: Matrix, information: Matrix
 ) -> Curvature:
     """Invert a deviance's Hessian along the face of the cone on which its optimum lies."""
-    scales = cone.scales(information)
+    xp, scales = linalg.namespace(point, gradient), cone.scales(information)
     here = face(cone, point / scales, gradient * scales)
-    outer = jnp.outer(scales, scales)
+    outer = xp.outer(scales, scales)
     values, vectors = linalg.eigh(here.reduce(hessian * outer))
-    half = here.apply(vectors * jax.lax.rsqrt(jnp.maximum(values, _NEGLIGIBLE))[None, :])
-    return Curvature(2.0 * outer * (half @ half.T), jnp.min(values), here.ranks)
+    half = here.apply(vectors / xp.sqrt(xp.maximum(values, _NEGLIGIBLE))[None, :])
+    return Curvature(2.0 * outer * (half @ half.T), xp.min(values), here.ranks)
 
 
 def implicit(

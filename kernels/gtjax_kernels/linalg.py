@@ -12,6 +12,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt
 
 _PIVOT_LOOP = 300
+# Up to this size, Gauss-Jordan steps across a whole batch beat a LAPACK call for each system.
+_SMALL_SYSTEM = 16
 
 Inverse = tuple[Float[Array, "*batch n n"], Float[Array, "*batch"]]
 
@@ -22,7 +24,10 @@ def namespace(*arrays: Any) -> Any:
     A one-off pass written against this runs on the host without compiling, and unchanged inside
     a trace.
     """
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:
+        if type(array) is not np.ndarray and isinstance(array, jax.Array):
+            return jnp
+    return np
 
 
 def frozen(tree: Any) -> Any:
@@ -58,7 +63,7 @@ def static() -> Any:
 @functools.cache
 def symmetric_basis(dimension: int) -> Float[np.ndarray, "entry dim dim"]:
     """An orthonormal basis of the symmetric matrices, row by row through the lower triangle."""
-    rows, columns = np.tril_indices(dimension)
+    rows, columns = entry_positions(dimension)
     entries = np.arange(len(rows))
     basis = np.zeros((len(rows), dimension, dimension))
     basis[entries, rows, columns] = np.where(rows == columns, 1.0, math.sqrt(0.5))
@@ -71,13 +76,18 @@ def packed_dimension(entries: int) -> int:
     return math.isqrt(2 * entries)
 
 
+@functools.cache
+def entry_positions(dimension: int) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the column of each packed entry."""
+    return np.tril_indices(dimension)
+
+
 def pack(matrices: Float[Any, "*batch dim dim"]) -> Float[Any, "*batch entry"]:
     """Coordinates in `symmetric_basis`. Traces of products become dot products."""
     if matrices.shape[-1] == 1:
         return matrices[..., 0]
-    return namespace(matrices).tensordot(
-        matrices, symmetric_basis(matrices.shape[-1]), axes=((-2, -1), (1, 2))
-    )
+    basis = symmetric_basis(matrices.shape[-1])
+    return matrices.reshape(*matrices.shape[:-2], basis[0].size) @ basis.reshape(len(basis), -1).T
 
 
 def unpack(entries: Float[Any, "*batch entry"]) -> Float[Any, "*batch dim dim"]:
@@ -85,7 +95,7 @@ def unpack(entries: Float[Any, "*batch entry"]) -> Float[Any, "*batch dim dim"]:
     if entries.shape[-1] == 1:
         return entries[..., None]
     basis = symmetric_basis(packed_dimension(entries.shape[-1]))
-    return namespace(entries).tensordot(entries, basis, axes=1)
+    return (entries @ basis.reshape(len(basis), -1)).reshape(*entries.shape[:-1], *basis.shape[1:])
 
 
 def congruence(left: Float[Any, "*batch out dim"]) -> Float[Any, "*batch out_entry entry"]:
@@ -113,7 +123,9 @@ def eigh(
     if matrices.shape[-1] == 1:
         return matrices[..., 0], namespace(matrices).ones_like(matrices)
     if isinstance(matrices, np.ndarray):
-        return np.linalg.eigh(matrices)
+        # LAPACK raises on NaN, which has to travel on as a failure.
+        finite = np.isfinite(matrices).all()
+        return np.linalg.eigh(matrices) if finite else (matrices[..., 0] * np.nan, matrices)
     vectors, values = jax.lax.linalg.eigh(matrices, symmetrize_input=False)
     return values, vectors
 
@@ -160,12 +172,12 @@ def _differentiable_by_products(
     The rule calls the function itself, so derivatives of every order are matrix products.
     """
 
-    @jax.custom_jvp
-    @functools.wraps(factorise)
-    def invert(matrices: Array) -> Inverse:
+    def plain(matrices: Array) -> Inverse:
         if matrices.shape[-1] == 1:
-            return 1.0 / matrices, jnp.log(matrices[..., 0, 0])
+            return 1.0 / matrices, namespace(matrices).log(matrices[..., 0, 0])
         return factorise(matrices)
+
+    invert = jax.custom_jvp(plain)
 
     @invert.defjvp
     def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Inverse, Inverse]:
@@ -173,7 +185,45 @@ def _differentiable_by_products(
         trace = jnp.sum(inverse.mT * change, axis=(-2, -1))
         return (inverse, logdet), (-product(product(inverse, change), inverse), trace)
 
-    return invert
+    @functools.wraps(factorise)
+    def either(matrices: Array) -> Inverse:
+        return (plain if namespace(matrices) is np else invert)(matrices)
+
+    return either
+
+
+def _inverse_factor(matrices: Float[Any, "*batch n n"]) -> Float[Any, "*batch n n"]:
+    """The inverses of Cholesky's factors; NaN unless they exist."""
+    if namespace(matrices) is jnp:
+        factor = jax.lax.linalg.cholesky(matrices, symmetrize_input=False)
+        return jax.lax.linalg.triangular_solve(
+            factor, _identity_like(matrices), left_side=True, lower=True
+        )
+    try:
+        return np.linalg.inv(np.linalg.cholesky(matrices))
+    except np.linalg.LinAlgError:
+        return np.full_like(matrices, np.nan)
+
+
+def solve_definite(matrix: Float[Any, "n n"], vector: Float[Any, " n"]) -> Float[Any, " n"]:
+    """The solution if the matrix is positive definite, and otherwise NaN."""
+    if namespace(matrix) is np:
+        try:
+            np.linalg.cholesky(matrix)
+            return np.linalg.solve(matrix, vector)
+        except np.linalg.LinAlgError:
+            return vector * np.nan
+    if len(vector) > _SMALL_SYSTEM:
+        factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+        return jax.scipy.linalg.cho_solve((factor, True), vector)
+
+    def eliminate(index: Array, rows: Array) -> Array:
+        row, column = (jax.lax.dynamic_index_in_dim(rows, index, axis) for axis in (0, 1))
+        pivot = jax.lax.dynamic_index_in_dim(row, index, 1)
+        row /= jnp.where(pivot > 0, pivot, jnp.nan)
+        return jnp.where(jnp.arange(len(rows))[:, None] == index, row, rows - column * row)
+
+    return jax.lax.fori_loop(0, len(vector), eliminate, jnp.column_stack([matrix, vector]))[:, -1]
 
 
 def product(
@@ -189,6 +239,8 @@ def product(
 
 def diagonal(matrices: Float[Array, "*batch n n"]) -> Float[Array, "*batch n"]:
     """The diagonals, as a strided slice, which compiles faster than a gather."""
+    if namespace(matrices) is np:
+        return matrices.diagonal(axis1=-2, axis2=-1)
     flat = matrices.reshape(*matrices.shape[:-2], -1)
     return jax.lax.slice_in_dim(flat, 0, None, matrices.shape[-1] + 1, axis=-1)
 
@@ -200,11 +252,8 @@ def _identity_like(matrices: Array) -> Array:
 @_differentiable_by_products
 def invert_definite(matrices: Float[Array, "*batch n n"]) -> Inverse:
     """Inverses and log-determinants of positive definite matrices; NaN for any other."""
-    factor = jax.lax.linalg.cholesky(matrices, symmetrize_input=False)
-    half = jax.lax.linalg.triangular_solve(
-        factor, _identity_like(matrices), left_side=True, lower=True
-    )
-    return half.mT @ half, 2.0 * jnp.sum(jnp.log(diagonal(factor)), axis=-1)
+    half = _inverse_factor(matrices)
+    return half.mT @ half, -2.0 * namespace(half).log(diagonal(half)).sum(axis=-1)
 
 
 @_differentiable_by_products

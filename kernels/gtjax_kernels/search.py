@@ -2,7 +2,8 @@
 
 `advance` takes the objective's value at the last trial point and proposes the next. `minimise`
 loops it inside a trace; a caller with a slow objective loops it from Python, where it can show
-progress and be interrupted. Either way the objective is compiled once.
+progress and be interrupted. Either way the objective is compiled once. All but L-BFGS
+also run on host arrays, with nothing to compile.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from gtjax_kernels import linalg
+from gtjax_kernels import flow, linalg
 from gtjax_kernels.cone import Cone, Curvature, Matrix, Point, join, minimise_model, stationarity
 
 Method = Literal["newton", "bfgs", "lbfgs"]
@@ -78,52 +79,50 @@ class _Factors(NamedTuple):
 
 def begin(start: Point, method: Method) -> Search:
     """A search whose first trial is `start`."""
-    zeros, square, infinity = jnp.zeros_like(start), jnp.eye(len(start)), jnp.asarray(jnp.inf)
+    xp = linalg.namespace(start)
+    zeros, square, infinity = xp.zeros_like(start), xp.eye(len(start)), xp.asarray(xp.inf)
     memory: Any = None
     if method == "bfgs":
-        empty = jnp.zeros((_SECANT_PAIRS, len(start)))
+        empty = xp.zeros((_SECANT_PAIRS, len(start)))
         memory = _Secants(empty, empty)
     elif method == "lbfgs":
-        memory = _Factors(zeros, zeros, jnp.asarray(1.0), zeros, _lbfgs().init(start))
+        memory = _Factors(zeros, zeros, xp.asarray(1.0), zeros, _lbfgs().init(start))
     nothing = Evaluation(infinity, zeros, square, square if method == "newton" else None)
-    return Search(start, nothing, start, infinity, jnp.asarray(0.0), jnp.asarray(0), memory)
+    return Search(start, nothing, start, infinity, xp.asarray(0.0), xp.asarray(0), memory)
 
 
 def advance(search: Search, evaluation: Evaluation, cone: Cone, method: Method) -> Search:
     """Keep the trial point if it is no worse, and propose another."""
-    scales = cone.scales(evaluation.information)
+    xp, scales = linalg.namespace(evaluation.gradient), cone.scales(evaluation.information)
     distance = stationarity(cone, search.trial, evaluation.gradient, scales)
     # Where rounding hides a gain in value, a gain in stationarity still shows it.
-    allowance = jnp.where(
-        distance < search.stationarity, _HIDDEN, _NOISE * jnp.abs(evaluation.value)
-    )
-    kept = jnp.isfinite(evaluation.value + distance) & (
+    allowance = xp.where(distance < search.stationarity, _HIDDEN, _NOISE * xp.abs(evaluation.value))
+    kept = xp.isfinite(evaluation.value + distance) & (
         evaluation.value <= search.best.value + allowance
     )
-    point, best, distance, scales = _choose(
-        kept,
-        (search.trial, evaluation, distance, scales),
-        (search.point, search.best, search.stationarity, cone.scales(search.best.information)),
+    point, best, distance = flow.choose(
+        kept, (search.trial, evaluation, distance), (search.point, search.best, search.stationarity)
     )
+    scales = cone.scales(best.information)
     moved = search._replace(
         point=point,
         best=best,
         stationarity=distance,
-        rejections=jnp.where(kept, jnp.maximum(search.rejections - 1, 0), search.rejections + 1.5),
+        rejections=xp.where(kept, xp.maximum(search.rejections - 1, 0), search.rejections + 1.5),
         evaluations=search.evaluations + 1,
     )
     if method == "lbfgs":
         return _propose_lbfgs(moved, kept, cone, scales)
     if method == "bfgs":
-        informative = jnp.isfinite(evaluation.value + search.best.value) & kept
+        informative = xp.isfinite(evaluation.value + search.best.value) & kept
         pair = _Secants(search.trial - search.point, evaluation.gradient - search.best.gradient)
-        shifted = jax.tree.map(lambda old, new: jnp.vstack([old[1:], new]), search.memory, pair)
-        moved = moved._replace(memory=_choose(informative, shifted, search.memory))
+        shifted = jax.tree.map(lambda old, new: xp.vstack([old[1:], new]), search.memory, pair)
+        moved = moved._replace(memory=flow.choose(informative, shifted, search.memory))
         metric = _bfgs_metric(best.information, moved.memory)
     else:
         # Far from the optimum the Hessian is often indefinite, and Fisher scoring does better.
         near = (moved.stationarity < 0.5) & (moved.rejections == 0)
-        metric = jnp.where(near, best.hessian, best.information)
+        metric = xp.where(near, best.hessian, best.information)
     damping = 0.03 * (3.0**moved.rejections - 1.0)
     return moved._replace(trial=minimise_model(cone, point, best.gradient, metric, scales, damping))
 
@@ -148,15 +147,11 @@ def minimise(
     max_steps: ArrayLike,
 ) -> Search:
     """Search until the distance from optimality is within `tolerance` standard errors."""
-    return jax.lax.while_loop(
+    return flow.repeat(
         lambda search: search.unfinished(tolerance, max_steps),
         lambda search: advance(search, evaluate(search.trial), cone, method),
         begin(start, method),
     )
-
-
-def _choose(condition: Array, if_true: Any, if_false: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
 def _bfgs_metric(information: Matrix, secants: _Secants) -> Matrix:
@@ -166,17 +161,18 @@ def _bfgs_metric(information: Matrix, secants: _Secants) -> Matrix:
     scaled. Powell's damping keeps each update positive definite.
     """
 
-    def update(metric: Matrix, pair: _Secants) -> tuple[Matrix, None]:
-        step, change = pair
+    xp = linalg.namespace(information)
+
+    def update(metric: Matrix, step: Point, change: Point) -> Matrix:
         image = metric @ step
         expected, found = step @ image, step @ change
-        trust = jnp.where(found < 0.2 * expected, 0.8 * expected / (expected - found), 1.0)
+        trust = xp.where(found < 0.2 * expected, 0.8 * expected / (expected - found), 1.0)
         change = trust * change + (1.0 - trust) * image
-        updated = metric - jnp.outer(image, image) / expected
-        updated += jnp.outer(change, change) / (step @ change)
-        return jnp.where(expected > 0, updated, metric), None
+        updated = metric - xp.outer(image, image) / expected
+        updated += xp.outer(change, change) / (step @ change)
+        return xp.where(expected > 0, updated, metric)
 
-    return jax.lax.scan(update, information, secants)[0]
+    return flow.fold(update, information, *secants)
 
 
 def _lbfgs() -> Any:
@@ -206,8 +202,8 @@ def _propose_lbfgs(search: Search, kept: Array, cone: Cone, scales: Point) -> Se
     ascent, state = _lbfgs().update(gradient, memory.optax_state, roots)
     restart = ~(ascent @ gradient > 0)
     ascent = jnp.where(restart, 0.01 * gradient, ascent)
-    state = _choose(restart, _lbfgs().init(roots), state)
-    memory = _choose(
+    state = flow.choose(restart, _lbfgs().init(roots), state)
+    memory = flow.choose(
         kept & ~first,
         _Factors(roots, -ascent, jnp.asarray(1.0), scales, state),
         memory._replace(roots=roots, length=memory.length / 2.0, scales=scales),

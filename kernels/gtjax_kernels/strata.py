@@ -6,6 +6,7 @@ through a cross-product matrix for each stratum (Searle, Casella & McCulloch, 19
 nothing after the first pass depends on the number of items.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -48,38 +49,45 @@ def cross_products(
     return xp.stack([piece.mT @ piece for piece in flat])
 
 
-def stratum_deviance(
-    expected: Float[Array, " entry"], mean_square: Float[Array, " entry"]
-) -> Float[Array, ""]:
-    """Minus twice the Wishart log-likelihood of one degree of freedom, up to a constant."""
-    inverse, logdet = linalg.invert_definite(linalg.unpack(expected))
-    return logdet + linalg.pack(inverse) @ mean_square
+def expand(
+    covariances: Float[Any, "source entry"], strata: Strata
+) -> tuple[Float[Any, ""], Point, Float[Any, "stratum dim dim"], Float[Any, "stratum dim dim"]]:
+    """The deviance and its gradient, with each stratum's P and P M P.
 
-
-def deviance(covariances: Float[Array, "source entry"], strata: Strata) -> Float[Array, ""]:
-    """Minus twice the log-likelihood, up to a constant.
-
-    The grand mean's stratum has no degree of freedom under REML, and one under ML.
+    With P the inverse of its expectation, a mean square M adds tr(P M) - logdet(P) for each degree
+    of freedom. The grand mean's stratum has none under REML, and one under ML.
     """
-    expected = strata.loadings @ covariances
-    return strata.df @ jax.vmap(stratum_deviance)(expected, strata.mean_squares)
+    inverse, logdet = linalg.invert_definite(linalg.unpack(strata.loadings @ covariances))
+    weighted = linalg.product(linalg.product(inverse, linalg.unpack(strata.mean_squares)), inverse)
+    value = strata.df @ (logdet + (linalg.pack(inverse) * strata.mean_squares).sum(axis=1))
+    gradient = (strata.df[:, None] * strata.loadings).T @ linalg.pack(inverse - weighted)
+    return value, gradient.ravel(), inverse, weighted
 
 
-def _hessian(covariances: Float[Array, "source entry"], strata: Strata) -> Matrix:
-    """The deviance's Hessian, differentiated stratum by stratum and then spread over sources."""
-    blocks = jax.vmap(jax.hessian(stratum_deviance))(
-        strata.loadings @ covariances, strata.mean_squares
-    )
-    weighted = strata.df[:, None] * strata.loadings
-    hessian = jnp.einsum("st,su,sef->teuf", weighted, strata.loadings, blocks)
-    return hessian.reshape(covariances.size, covariances.size)
+def deviance(covariances: Float[Any, "source entry"], strata: Strata) -> Float[Any, ""]:
+    """Minus twice the log-likelihood, up to a constant."""
+    return expand(covariances, strata)[0]
 
 
-def information(
-    covariances: Float[Array, "source entry"], df: ArrayLike, loadings: ArrayLike
+def _curvature(
+    inverse: Float[Any, "stratum dim dim"],
+    other: Float[Any, "stratum dim dim"],
+    df: Any,
+    loadings: Any,
 ) -> Matrix:
+    """The quadratic form tr(P X Q X) in a change X to each expectation, spread over the sources."""
+    basis, (strata, sources) = linalg.symmetric_basis(inverse.shape[-1])[None], loadings.shape
+    blocks = linalg.pack(linalg.product(linalg.product(inverse[:, None], basis), other[:, None]))
+    spread = (df[:, None] * loadings).T @ (loadings[:, None, :, None] * blocks[:, :, None]).reshape(
+        strata, -1
+    )
+    return spread.reshape(sources * blocks.shape[-1], -1)
+
+
+def information(covariances: Float[Any, "source entry"], df: Any, loadings: Any) -> Matrix:
     """The Hessian's expectation: its value when the mean squares are as expected."""
-    return _hessian(covariances, Strata(loadings @ covariances, df, loadings))
+    inverse = linalg.invert_definite(linalg.unpack(loadings @ covariances))[0]
+    return _curvature(inverse, inverse, df, loadings)
 
 
 def fit(
@@ -93,11 +101,10 @@ def fit(
     """Minimise the deviance over the cone, from the admissible point nearest to `start`."""
 
     def evaluate(point: Point, exact: bool = method == "newton") -> search.Evaluation:
-        covariances = point.reshape(start.shape)
-        value, gradient = jax.value_and_grad(deviance)(covariances, strata)
-        expected = information(covariances, strata.df, strata.loadings)
-        hessian = _hessian(covariances, strata) if exact else None
-        return search.Evaluation(value, gradient.ravel(), expected, hessian)
+        value, gradient, inverse, weighted = expand(point.reshape(start.shape), strata)
+        spread = functools.partial(_curvature, inverse, df=strata.df, loadings=strata.loadings)
+        hessian = spread(2.0 * weighted - inverse) if exact else None
+        return search.Evaluation(value, gradient, spread(inverse), hessian)
 
     first = cone.complete(cone.project(cone.restrict(start.ravel())))
     ended = search.minimise(evaluate, first, cone, method, tolerance, max_steps)

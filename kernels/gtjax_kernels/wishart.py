@@ -7,7 +7,6 @@ trace in `estimate`, which can be batched and differentiated.
 import math
 from typing import Any, Literal, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
@@ -113,14 +112,14 @@ def estimate(
         fixed.strata, fixed.start, fixed.cone, aim(tolerance, method), max_steps, method
     )
 
-    def deviance(point: Array) -> Array:
-        return strata.deviance(point.reshape(moments.shape), working.strata)
+    def expand(point: Array) -> Any:
+        return strata.expand(point.reshape(moments.shape), working.strata)
 
     point, value = found.point, found.deviance
     if differentiable:
         information = strata.information(point.reshape(moments.shape), data.df, data.loadings)
-        point = implicit(fixed.cone, jax.grad(deviance), point, information)
-        value = deviance(point)
+        point = implicit(fixed.cone, lambda at: expand(at)[1], point, information)
+        value = expand(point)[0]
     return Estimate(
         *restore(fixed, point, found.curvature.vcov),
         value + working.constant,

@@ -1,0 +1,40 @@
+"""Control flow that is traced for JAX's arrays and plain Python for the host's."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+State = TypeVar("State")
+
+
+def _is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
+
+
+def repeat(
+    unfinished: Callable[[State], Any], step: Callable[[State], State], state: State
+) -> State:
+    """Step for as long as the state is unfinished."""
+    if _is_traced(state):
+        return jax.lax.while_loop(unfinished, step, state)
+    while unfinished(state):
+        state = step(state)
+    return state
+
+
+def fold(step: Callable[..., State], state: State, *stacks: Any) -> State:
+    """Step once for each row of the stacks."""
+    if _is_traced((state, stacks)):
+        return jax.lax.scan(lambda own, row: (step(own, *row), None), state, stacks)[0]
+    for row in zip(*stacks, strict=True):
+        state = step(state, *row)
+    return state
+
+
+def choose(condition: Any, if_true: State, if_false: State) -> State:
+    """One of two trees of arrays."""
+    if _is_traced(condition):
+        return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+    return if_true if condition else if_false
