@@ -310,3 +310,26 @@ def test_the_failure_code_of_a_public_panel(shared):
     ratings = shared("hanna_llm.csv")
     scores = ratings.select_dtypes(float)
     assert gt.read(ratings, missing=[-1])[scores.columns].isna().sum().sum() == 174
+
+
+def test_scores_rounded_to_minus_zero_are_numbers(read):
+    assert read("item,score\n1,-0.0\n2,0.0\n3,-0.5\n")["score"].tolist() == [0, 0, -0.5]
+
+
+@pytest.mark.parametrize(
+    ("cell", "label"), [(" b ", "b"), ("", None), ("e\u0308", "ë"), ('"3,5"', "3.5"), ("NA", "NA")]
+)
+def test_an_odd_label_far_down_is_still_read(read, cell, label):
+    last = read("judge,score\n" + "a,1\n" * 500 + f"{cell},2\n")["judge"].iloc[-1]
+    assert pd.isna(last) if label is None else last == label
+
+
+@pytest.mark.parametrize("twin", ["zoe\u0308 b", "zoë\u00a0b", " Zoë b"])
+def test_ids_that_look_alike_are_not_two_judges(twin):
+    table = {"item": [1, 1, 2, 2], "judge": ["zoë b", twin] * 2, "score": [1, 2, 4, 3]}
+    with pytest.raises(gt.DataError, match="spell them alike"):
+        gt.fit(table, "score", gt.Design("item", ["judge"]))
+
+
+def test_a_column_is_found_however_its_accent_was_typed(read):
+    assert frames.select(read("item,e\u0301val\n1,2\n"), ["éval"])["éval"].tolist() == [2]

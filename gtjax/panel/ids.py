@@ -8,6 +8,7 @@ import pandas as pd
 
 from gtjax.errors import DataError, listing, plural, quote
 from gtjax.panel.grouping import Codes
+from gtjax.tables import cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +28,13 @@ class Ids:
                 f"{quote(name)} should hold one plain label in each row, but has values such as "
                 f"{quote(column.iloc[0])}. Convert it to text."
             ) from None
-        names = pd.Index(np.asarray(names))
+        if not isinstance(names.dtype, pd.StringDtype):
+            names = pd.Index(np.asarray(names))
         if not pd.api.types.is_numeric_dtype(names):
-            folded = names.astype(str).str.strip().str.casefold()
-            codes = np.where(np.append(folded == "", False)[codes], -1, codes)
-            if (twins := folded.duplicated(keep=False) & (folded != "")).any():
+            folded = cells.fold_all(names)
+            if (blank := folded == "").any():
+                codes = np.where(np.append(blank, False)[codes], -1, codes)
+            if (twins := folded.duplicated(keep=False) & ~blank).any():
                 alike = names[folded == folded[twins][0]]
                 raise DataError(
                     f"{quote(name)} has ids that differ only in case, space or type: "

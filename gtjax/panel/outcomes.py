@@ -33,7 +33,7 @@ def gaussian_scores(
     else:
         codes, distinct = pd.factorize(column.astype(str).where(column.notna(), ""))
         numbers = cells.as_numbers(distinct)
-        folded = distinct.map(cells.fold)
+        folded = cells.fold_all(distinct)
         for negative, positive in cells.VERDICTS:
             if folded.isin([negative, positive, *cells.MISSING]).all():
                 numbers = np.select([folded == negative, folded == positive], [0.0, 1.0], np.nan)

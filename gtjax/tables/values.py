@@ -64,9 +64,22 @@ def _settled(
         declared = _declared(pc.utf8_lower(text), cells.as_numbers(levels), missing)
         return _Column(labels.cat.remove_categories(levels[declared]))
     column = column.cast(TEXT)
+    if not missing and _is_plain_text(column):
+        return _Column(column.to_pandas())
     if not is_id and (measurements := _measurements(column, missing)) is not None:
         return _Column(measurements)
     return _from_text(column, missing, is_id, decimal_comma)
+
+
+def _is_plain_text(column: pa.ChunkedArray) -> bool:
+    """Labels with nothing to trim, blank or convert, which need not be looked at one by one."""
+    first = pc.utf8_lower(column[:100])
+    words = ~(_matches(first, _NUMBER) | _among(first, cells.MISSING | {"true", "false"}))
+    if column.null_count or not words.any() or pc.min(pc.binary_length(column)).as_py() == 0:
+        return False
+    # As signed bytes, all but ASCII is negative. Spaces, quotes and the comma sort before "-".
+    texts = (np.frombuffer(chunk.buffers()[2], np.int8) for chunk in column.chunks if len(chunk))
+    return all(text.min() >= ord("-") for text in texts)
 
 
 def _measurements(column: pa.ChunkedArray, missing: Sequence[Any]) -> pd.Series | None:
@@ -100,8 +113,8 @@ def _from_text(
     encoded = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
     codes, written = encoded.indices.to_numpy(), encoded.dictionary.fill_null("")
     if not missing and pc.all(pc.ascii_is_decimal(written)).as_py():
-        lengths = pc.binary_length(written).to_numpy()
-        if lengths.max() < 16 and not (_starts(written, "0") & (lengths > 1)).any():
+        lengths, padded = pc.binary_length(written).to_numpy(), pc.starts_with(written, "0")
+        if lengths.max() < 16 and not (padded.to_numpy(False) & (lengths > 1)).any():
             return _Column(pd.Series(written.cast(pa.int64()).to_numpy().take(codes), copy=False))
     if not pc.all(pc.string_is_ascii(written)).as_py():
         # An accent typed as one character or as two is the same accent.
@@ -149,9 +162,9 @@ def _is_lossless(digits: pa.Array, numbers: np.ndarray) -> bool:
     if _matches(digits, r"^0\d").any() or (np.abs(numbers[np.isfinite(numbers)]) >= 2**53).any():
         return False
     distinct = len(pd.unique(numbers))
-    # 7 and 7.0 are one id that has been through a column of floats.
+    # 7 and 7.0 are one id that has been through a column of floats, and rounding leaves -0.0.
     return distinct == len(numbers) or distinct == len(
-        pc.unique(pc.replace_substring_regex(digits, r"\.0*$", ""))
+        pc.unique(pc.replace_substring_regex(digits, r"^-(0)(?:\.0*)?$|\.0*$", r"\1"))
     )
 
 
@@ -180,12 +193,8 @@ def _numeric(codes: Sequence[Any]) -> np.ndarray:
     return cells.as_numbers(pd.Index([str(code) for code in codes], dtype=object))
 
 
-def _starts(text: pa.Array, prefix: str) -> np.ndarray:
-    return pc.starts_with(text, prefix).to_numpy(False)
-
-
-def _among(text: pa.Array, words: Sequence[str] | frozenset[str]) -> np.ndarray:
-    return pc.is_in(text, pa.array(list(words), TEXT)).to_numpy(False)
+def _among(text: pa.Array | pa.ChunkedArray, words: Iterable[str]) -> np.ndarray:
+    return np.asarray(pc.is_in(text, pa.array(list(words), TEXT)), dtype=bool)
 
 
 def _matches(text: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
