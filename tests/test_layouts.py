@@ -134,6 +134,16 @@ def test_the_first_judge_is_not_taken_for_an_id():
 def test_listed_values_pick_the_columns():
     table = {"item": [1], "text": ["x"], "a": [1], "b": [2], "mean": [1.5]}
     assert gt.read(table, wide="{judge:a|b}")["score"].tolist() == [1, 2]
+    assert gt.read(table, wide="{judge:a|b|absent}")["score"].tolist() == [1, 2]
+
+
+def test_a_misspelt_listed_value_leaves_no_judge_out(tmp_path):
+    with pytest.raises(gt.DataError, match=r"'lama', which matches nothing.*mean 'llama'"):
+        gt.read({"item": [1], "gpt": [1], "llama": [2]}, wide="{judge:gpt|lama}")
+    for judge in ("gpt", "llama"):
+        (tmp_path / f"{judge}.csv").write_text("item,score\n1,2\n")
+    with pytest.raises(gt.DataError, match="mean 'llama'"):
+        gt.read(tmp_path / "{judge:gpt|lama}.csv")
 
 
 @pytest.fixture

@@ -186,6 +186,9 @@ def test_a_comma_that_may_group_thousands_is_not_guessed(read):
         (CLEAN.replace("Bo", '"Bo'), "quote opens in line 3"),
         (CLEAN.replace("4", '"4'), "quote opens in line 3"),
         (CLEAN + "Total,,8.75\n", "'Total' at its end"),
+        (CLEAN + ",Total,8.75\n", "'Total' at its end.*real judge"),
+        (CLEAN + "Mean,,3\nSD,,1\nMin,,1\nMax,,4\n", "'Mean' at its end"),
+        ("item,judge,verdict\n" + "q1,a,pass,x\nq2,a,fail,y\n", "4 cells, but the header has 3"),
         ("PK\x03\x04\x00\x00\x00", "not text"),
     ],
 )
@@ -234,8 +237,9 @@ def test_json_forms_read_alike(read, text):
         ('{"gtjax_format": 1}', "gt.load"),
         ('{"a":' * 40 + "1" + "}" * 40, "nested more than 32"),
         ("[" * 100_000, "nested more than 32"),
+        ('{"columns": ["a", "a"], "data": [[1, 2]]}', "two values for the key 'a'"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_broken_json_names_the_cause(read, text, message):
     with pytest.raises(gt.DataError, match=message):
@@ -333,3 +337,20 @@ def test_ids_that_look_alike_are_not_two_judges(twin):
 
 def test_a_column_is_found_however_its_accent_was_typed(read):
     assert frames.select(read("item,e\u0301val\n1,2\n"), ["éval"])["éval"].tolist() == [2]
+
+
+def test_a_header_with_an_unnamed_column_above_labels(read):
+    table = read("item,judge,verdict,\nq1,a,pass,x\nq2,a,fail,y\nq3,b,pass,z\n")
+    assert table["item"].tolist() == ["q1", "q2", "q3"]
+
+
+@pytest.mark.parametrize("make", [pl.DataFrame, pa.table])
+def test_long_ids_beside_a_gap_stay_apart(make):
+    table = make({"item": [2**60, 2**60 + 1, None], "score": [1, 2, 3]})
+    assert frames.select(table, ["item"])["item"].nunique() == 2
+    assert gt.read(table)["item"].nunique() == 2
+
+
+def test_an_index_that_repeats_a_column():
+    table = EXPECTED.set_index(["item", "judge"]).assign(judge="Bo")
+    assert frames.select(table, HEADER)["item"].tolist() == [1, 1, 2, 2]

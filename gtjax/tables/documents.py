@@ -110,9 +110,14 @@ def _zipped(names: Sequence[str], columns: Sequence[Sequence[Any]]) -> list[Reco
 def _from_split(document: Record) -> list[Record]:
     """The form that pandas calls "split"."""
     try:
-        rows = [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
+        rows = [
+            _without_repeats(list(zip(document["columns"], row, strict=True)))
+            for row in document["data"]
+        ]
         keys = document.get("index")
         return [*rows] if keys is None else [_keyed(*pair) for pair in zip(keys, rows, strict=True)]
+    except DataError:
+        raise
     except (TypeError, ValueError):
         raise DataError(
             "Its data do not match its columns. Save it as a list of objects."

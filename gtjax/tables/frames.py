@@ -27,8 +27,8 @@ def select(
         except ValueError as error:
             raise DataError(f"A dict of columns needs lists of one length: {error}.") from None
     if isinstance(table, pd.DataFrame):
-        if names is not None and any(n in table.index.names and n not in table for n in names):
-            table = table.reset_index()
+        if levels := [n for n in names or () if n in table.index.names and n not in table]:
+            table = table.reset_index(levels)
         available = list(table.columns)
         columns = {
             name: table.iloc[:, position(name, available)].reset_index(drop=True)
@@ -56,9 +56,16 @@ def select(
             columns[name] = pd.Series(pd.Categorical(series.to_list(), order, ordered=True))
         elif series.dtype == narwhals.Categorical:
             columns[name] = pd.Series(series.cast(narwhals.String).to_numpy())
+        elif series.dtype.is_integer() and series.null_count() and _is_long(series):
+            columns[name] = pd.Series(series.to_list(), dtype=object)
         else:
             columns[name] = pd.Series(series.to_numpy())
     return columns
+
+
+def _is_long(integers: Any) -> bool:
+    """Whether some would merge as the floats that NumPy needs to show a gap."""
+    return max(integers.max() or 0, -(integers.min() or 0)) >= 2**53
 
 
 def to_table(table: Any) -> RawTable:

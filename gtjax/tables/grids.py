@@ -34,11 +34,17 @@ def header_row(rows: Sequence[Sequence[str]]) -> int:
     # A header with an unnamed column, such as an exported index, is less full than its data.
     above = first - 1
     if first and len(filled[above]) > (usual > 2 or bool(rows[above] and rows[above][0].strip())):
-        has_numbers = not np.isnan(cells.as_numbers(pd.Index(filled[first]))).all()
         is_indexed = not rows[above][0].strip() and len(filled[above]) == usual - 1
-        if is_indexed or (has_numbers and 2 * len(filled[above]) > usual):
+        if is_indexed or (2 * len(filled[above]) > usual and _is_data(rows[first], rows[first:])):
             return above
     return first
+
+
+def _is_data(row: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """Whether a row has a number, or a label that other rows have in the same column."""
+    others = (other for other in rows if any(map(str.__ne__, row, other)))
+    recurs = any(a == b and a.strip() for other in others for a, b in zip(row, other, strict=False))
+    return recurs or not np.isnan(cells.as_numbers(pd.Index(row))).all()
 
 
 def from_rows(header: Sequence[str], rows: Sequence[Sequence[str]]) -> RawTable:
@@ -90,12 +96,12 @@ def _spare_rows(table: pa.Table) -> np.ndarray:
 
 
 def _require_no_summary(table: pa.Table) -> None:
-    """A row of totals under a table would be fitted as one more item."""
-    first = table.columns[0]
-    for label in first[-3:].to_pylist():
+    """A row of totals under a table would be fitted as one more item. SD, Min and Max may follow."""
+    for row in table[-6:].to_pylist():
+        name, label = next((cell for cell in row.items() if cell[1].strip()), ("", ""))
         is_summary = cells.fold(label).removesuffix(":") in cells.SUMMARIES
-        if is_summary and pc.sum(pc.equal(first, label)).as_py() == 1:
+        if is_summary and pc.sum(pc.equal(table[name], label)).as_py() == 1:
             raise DataError(
                 f"The row {quote(label)} at its end looks like a summary of the ratings. Remove "
-                f"that row or, if it is a real {table.column_names[0]}, give it another name."
+                f"that row or, if it is a real {name}, give it another name."
             )

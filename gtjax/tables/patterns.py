@@ -1,5 +1,6 @@
 """Names with fields in them, such as `{judge}_run{run}`: of columns, sheets and files."""
 
+import difflib
 import glob
 import itertools
 import math
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from gtjax.errors import DataError, listing, quote
 from gtjax.tables import limits
+from gtjax.tables.cells import fold
 
 _TOKEN = re.compile(r"(\{[^{}]*\}|\*)")
 _JOINERS = re.compile(r"[-_ ]+")
@@ -25,7 +27,7 @@ class Pattern:
         self.text, self._within = text, within
         self.parts = _TOKEN.split(text)  # Literal text, with a token at each odd position.
         tokens = [part[1:-1].partition(":") for part in self.parts[1::2] if part != "*"]
-        self.listed = {name.strip() for name, _, values in tokens if values}
+        self.listed = {name.strip(): values.split("|") for name, _, values in tokens if values}
         self.names = list(dict.fromkeys(name.strip() for name, _, _ in tokens))
         if "" in self.names or re.search("[{}]", "".join(self.parts[::2])):
             raise DataError(
@@ -37,6 +39,7 @@ class Pattern:
         """The fields in each name that matches, whatever its letter case."""
         names = list(names)
         shortest, longest = self._split(names, "?"), self._split(names, "")
+        self._require_no_misspelling(names, shortest)
         if shortest == longest:
             return shortest
         # In gpt_4o_cot, {judge}_{prompt} could break at either underscore. The other names tell.
@@ -56,6 +59,20 @@ class Pattern:
         plain = {_JOINERS.sub("_", name): name for name in names}
         loose = Pattern(_JOINERS.sub("_", self.text))._split(list(plain), "?")
         return {plain[name]: fields for name, fields in loose.items()}
+
+    def _require_no_misspelling(self, names: list[str], matched: Mapping[str, Fields]) -> None:
+        """With 'lama' listed for 'llama', that judge's ratings would be left out."""
+        for field, values in self.listed.items():
+            absent = set(map(fold, values)) - {fold(fields[field]) for fields in matched.values()}
+            free = Pattern(re.sub(r":[^{}]*}", "}", self.text), self._within)
+            others = free._split([name for name in names if name not in matched], "?")
+            unlisted = {fold(own[field]) for own in others.values()} - set(map(fold, values))
+            for value in sorted(absent):
+                if near := difflib.get_close_matches(value, unlisted, n=1, cutoff=0.85):
+                    raise DataError(
+                        f"{quote(self.text)} lists {field} {quote(value)}, which matches nothing. "
+                        f"Did you mean {quote(near[0])}? Correct it, or take it off the list."
+                    )
 
     def _split(self, names: list[str], laziness: str) -> dict[str, Fields]:
         pieces, seen = [], set()
