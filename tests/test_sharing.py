@@ -82,8 +82,8 @@ def test_format_1_still_opens(name):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda text: text[:200], "damaged"),
-        (lambda text: text.replace('"nobs": 192', '"nobs": 193'), "damaged"),
+        (lambda text: text[:200], "damaged.*not JSON.*column"),
+        (lambda text: text.replace('"nobs": 192', '"nobs": 193'), "damaged: it has changed"),
         (lambda text: json.dumps([1]), "not a saved fit"),
         (
             lambda text: text.replace('"gtjax_format": 1', '"gtjax_format": 99'),

@@ -2,10 +2,12 @@ import dataclasses
 import io
 
 import matplotlib.pyplot as plt
+import pandas as pd
 import pytest
 
 import gtjax as gt
 import oracles
+from gtjax.views.table import Table
 
 HOSTILE = "<b>$\\x{$"
 
@@ -59,3 +61,8 @@ def test_results_cannot_be_changed():
         assert result.to_frame().iloc[0, 0] != "changed"
         with pytest.raises(dataclasses.FrozenInstanceError):
             setattr(result, dataclasses.fields(result)[0].name, None)
+
+
+def test_whole_numbers_keep_every_digit():
+    table = Table.of("Cells", pd.DataFrame({"item": [12345.0, None, 0.123456]}))
+    assert table.columns["item"] == ["12,345", "", "0.1235"]

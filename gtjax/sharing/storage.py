@@ -30,20 +30,26 @@ def load(path: PathLike) -> Fit:
     objects need a new fit.
     """
     name = repr(os.fspath(path))
-    damaged = DataError(f"{name} is damaged, or is not a saved fit. Save the fit again.")
     try:
         document = json.loads(Path(path).read_bytes())
     except OSError as error:
         raise DataError(f"Cannot open {name}: {error.strerror}. Check the path.") from None
-    except (ValueError, RecursionError):
-        raise damaged from None
+    except (ValueError, RecursionError) as error:
+        raise DataError(
+            f"{name} is damaged, or is not a saved fit: it is not JSON ({error}). Save the fit "
+            "again or, if it holds ratings, open it with gt.read."
+        ) from None
     if not (isinstance(document, dict) and isinstance(document.get(_MARK), int)):
-        raise damaged
+        raise DataError(f"{name} is not a saved fit. If it holds ratings, open it with gt.read.")
     if document[_MARK] > FORMAT:
         raise DataError(
             f"{name} has format version {document[_MARK]}, from a newer gtjax; this one reads up to "
             f"{FORMAT}. Upgrade gtjax."
         )
+    damaged = DataError(
+        f"{name} is damaged: it has changed since it was saved, by an edit or by a tool that "
+        "rewrites numbers. Use the original file, or save the fit again."
+    )
     if document[_MARK] < 1 or document.get("sha256") != _digest(document.get("fit")):
         raise damaged
     try:

@@ -28,6 +28,8 @@ class Table:
         """A data frame's first rows, with numbers to four significant digits."""
 
         def cell(value: Any) -> str:
+            if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+                value = int(value)  # Such as an id or a row number, in a column with a gap.
             if isinstance(value, float):
                 return "" if math.isnan(value) else f"{value:.4g}"
             return f"{value:,}" if type(value) is int else str(value)
