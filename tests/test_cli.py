@@ -146,3 +146,39 @@ def test_a_run_from_the_compile_cache_prints_the_same_and_nothing_else(ratings):
     )
     assert "G study" in first.stdout
     assert (second.stdout, second.stderr) == (first.stdout, "")
+
+
+def test_a_grid_mixes_ranges_and_counts(ratings, capsys):
+    assert main(["dstudy", ratings, *OPTIONS, "--grid", "judge=1-3,5", "--json"]) == 0
+    assert [row["n_judge"] for row in json.loads(capsys.readouterr().out)["dstudy"]] == [1, 2, 3, 5]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ([], "The columns are 'item', 'judge', 'prompt', 'score'"),
+        (["--object", "item", "--outcome", "score"], "facets= is --facets"),
+        ([*OPTIONS, "--range", "1-5"], "--range 1,5"),
+        ([*OPTIONS, "--save", "absent/fit.json"], "no folder 'absent'"),
+    ],
+)
+def test_the_next_step_is_one_that_the_command_takes(ratings, capsys, options, message):
+    assert main(["fit", ratings, *options]) == 2
+    printed = capsys.readouterr()
+    assert message in printed.err and not printed.out
+
+
+def test_a_figure_without_a_suffix_replaces_no_file(ratings, tmp_path):
+    (tmp_path / "old.png").write_text("old")
+    assert main(["fit", ratings, *OPTIONS, "--plot", str(tmp_path / "old")]) == 2
+    assert (tmp_path / "old.png").read_text() == "old"
+
+
+def test_read_prints_any_label_in_any_locale_without_jax(tmp_path):
+    (tmp_path / "ratings.csv").write_text("judge,score\n评委,1\n", encoding="utf-8")
+    command = [sys.executable, "-X", "importtime", "-m", "gtjax", "read", tmp_path / "ratings.csv"]
+    done = subprocess.run(
+        command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, check=True
+    )
+    assert "评委" in done.stdout.decode()
+    assert b"jaxlib" not in done.stderr

@@ -11,7 +11,7 @@ from gtjax.declare.batch import Batch
 from gtjax.declare.control import Control
 from gtjax.declare.design import Design
 from gtjax.declare.family import Family
-from gtjax.errors import DesignError, quote
+from gtjax.errors import DesignError, listing, quote
 from gtjax.tables.read import read
 
 Assignments = Sequence[tuple[str, list[str]]]
@@ -21,6 +21,8 @@ _DESIGN = ("item_interactions", "instrument_interactions", "random", "replicates
 _BATCH = ("batch_size", "batch_id", "batch_order", "batch_by", "batch_neighbor")
 _MODEL = ("estimator", "covariance", "residual")
 _OTHERS = ("object", "facets", "nested", "family", "levels", "link", "range", "max_steps")
+_MOST_COUNTS = 1_000_000
+_SPACED = "Give numbers, with a space between assignments, as in judge=3 prompt=2."
 
 
 def given(options: Namespace, *names: str) -> dict[str, Any]:
@@ -36,9 +38,12 @@ def ratings(options: Namespace) -> pd.DataFrame:
 
 def study(options: Namespace) -> dict[str, Any]:
     """The arguments of `fit` and `preflight`."""
+    data = ratings(options)
     for flag, example in (("object", "item"), ("outcome", "score")):
         if not getattr(options, flag):
-            raise DesignError(f"Name the {flag} column, as in --{flag} {example}.")
+            raise DesignError(
+                f"Name the {flag} column, as in --{flag} {example}. The columns are {listing(data, 20)}."
+            )
     calls = {name.removeprefix("batch_"): value for name, value in given(options, *_BATCH).items()}
     design = Design(
         options.object,
@@ -53,7 +58,7 @@ def study(options: Namespace) -> dict[str, Any]:
         "family": _families(options),
         "control": Control(**given(options, "max_steps")),
         **given(options, *_MODEL),
-        "data": ratings(options),
+        "data": data,
     }
 
 
@@ -86,7 +91,9 @@ def _families(options: Namespace) -> dict[str, Family]:
             raise DesignError("--levels lists labels. Add --family binary, ordinal or categorical.")
         labels = labels if owner in outcomes else entry
         levels |= dict.fromkeys(owners, tuple(label.strip() for label in labels.split(",")))
-    limits = options.range and [_number(value, "--range") for value in options.range]
+    limits = options.range and [
+        _number(v, "--range", "Write it as --range 1,5.") for v in options.range
+    ]
     if options.link and not {"binary", "ordinal"} & set(names.values()):
         raise DesignError("--link is for labels. Add --family binary or ordinal.")
     if limits and "gaussian" not in names.values():
@@ -124,13 +131,12 @@ def _merged(assignments: Assignments) -> dict[str, list[str]]:
     return merged
 
 
-def _number(text: str, name: str) -> float:
+def _number(text: str, name: str, step: str = _SPACED) -> float:
     try:
         return float(text)
     except ValueError:
         raise DesignError(
-            f"{quote(name)} is given {quote(text)}, which is not a number. "
-            "Put a space between assignments, as in judge=3 prompt=2."
+            f"{quote(name)} is given {quote(text)}, which is not a number. {step}"
         ) from None
 
 
@@ -140,12 +146,18 @@ def _single_numbers(assignments: Assignments) -> dict[str, float] | None:
 
 
 def counts_of(assignments: Assignments) -> dict[str, Any]:
-    """Lists of counts, or one range such as 1-10."""
+    """Lists of counts and of ranges, such as 1-4,6,10."""
     counts: dict[str, Sequence[float]] = {}
     for name, values in _merged(assignments).items():
-        low, _, high = values[0].partition("-")
-        if len(values) == 1 and low.isdigit() and high.isdigit():
-            counts[name] = range(int(low), int(high) + 1)
-        else:
-            counts[name] = [_number(value, name) for value in values]
+        parts = [_counts(value, name) for value in values]
+        if any(part[_MOST_COUNTS:] for part in parts):
+            raise DesignError(f"{quote(name)} is given over {_MOST_COUNTS:,} counts. Give fewer.")
+        counts[name] = list(itertools.chain(*parts))
     return counts
+
+
+def _counts(text: str, name: str) -> Sequence[float]:
+    low, _, high = text.partition("-")
+    if not (low.isdecimal() and high.isdecimal()):
+        return [_number(text, name)]
+    return range(min(int(low), int(high)), max(int(low), int(high)) + 1)

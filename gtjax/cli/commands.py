@@ -1,4 +1,4 @@
-"""What each command does."""
+"""What each command does, but for `read`, which needs no JAX."""
 
 import contextlib
 from argparse import Namespace
@@ -21,7 +21,6 @@ def run(options: Namespace) -> None:
         gt.enable_compile_cache()
     commands = {
         "demo": _demo,
-        "read": _read,
         "check": _check,
         "fit": _fit,
         "dstudy": _dstudy,
@@ -40,10 +39,6 @@ def _demo(options: Namespace) -> None:
     study = gt.dstudy(fit, grid).meeting(0.9, "Phi")
     results = {"data": label, "fit": fit, "reliability": gt.reliability(fit), "dstudy": study}
     output.show(options, results, fit, figure=study)
-
-
-def _read(options: Namespace) -> None:
-    print(output.as_csv(arguments.ratings(options)), end="")
 
 
 def _check(options: Namespace) -> None:

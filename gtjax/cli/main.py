@@ -1,12 +1,17 @@
 """The command line's grammar and exit codes. It imports nothing slow, so help is instant."""
 
 import argparse
+import atexit
+import gc
+import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 import gtjax
+from gtjax.cli import hints
 from gtjax.errors import DataError, DesignError, FitError
 
 _EXAMPLE = "gtjax fit ratings.csv --object item --facets judge,prompt --outcome score"
@@ -14,6 +19,10 @@ _EXAMPLE = "gtjax fit ratings.csv --object item --facets judge,prompt --outcome 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message.endswith("expected one argument"):
+            message += ". If it starts with a minus, join it with =, as in --range=-3,3"
+        elif re.match(r"unrecognized arguments: [^-]", message):
+            message += ". Join a list with commas and no spaces, as in --facets judge,prompt"
         self.exit(2, f"Error: {message}. See '{self.prog} --help'.\n")
 
 
@@ -203,6 +212,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _run(options: argparse.Namespace) -> None:
+    if options.command == "read":
+        from gtjax.cli import arguments, spreadsheet
+
+        print(spreadsheet.as_csv(arguments.ratings(options)), end="")
+    else:
+        from gtjax.cli import commands
+
+        commands.run(options)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Exit 0 on success, 2 for bad input, 1 for a fit that was not accepted."""
     parser = _parser()
@@ -212,13 +232,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     # JAX 0.9 logs a false alarm about the CPU's features for each kernel that it loads from the cache.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Collecting JAX's many objects on the way out takes a fifth of a short run.
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        from gtjax.cli import commands
-
-        commands.run(options)
+        _run(options)
         sys.stdout.flush()
     except (DataError, DesignError, FitError) as error:
         print(f"Error: {error}", file=sys.stderr)
+        hints.show(str(error), options)
         return 1 if isinstance(error, FitError) else 2
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -1,9 +1,7 @@
 """Results as text, JSON, CSV and files."""
 
-import csv
 import json
 import math
-import re
 import sys
 import textwrap
 from argparse import Namespace
@@ -14,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 import gtjax
+from gtjax.cli import hints, spreadsheet
 from gtjax.errors import DesignError, quote
 from gtjax.results.diagnostics import Diagnostics
 from gtjax.results.fit import Fit
@@ -21,17 +20,20 @@ from gtjax.sharing import files
 from gtjax.views.table import Result, Table
 
 _FILES = ("save", "report", "csv", "plot")
-_FORMULA = r"^(?=\s*[=+\-@]|[\t\r])"
 
 
 def require_free(options: Namespace) -> None:
     """Before any work, refuse to write over the input, another output, or unless told to any file."""
+    if options.plot and not Path(options.plot).suffix:
+        options.plot += ".png"
     paths = [Path(path) for name in _FILES if (path := getattr(options, name, None))]
     taken = {Path(options.file).resolve()} if "file" in options else set()
     for path in paths:
         if path.resolve() in taken:
             raise DesignError(f"{str(path)!r} is named twice. Give each file a name of its own.")
         taken.add(path.resolve())
+        if not path.parent.is_dir():
+            raise DesignError(f"There is no folder {str(path.parent)!r}. Make it first.")
         if not options.overwrite:
             files.require_absent(path)
 
@@ -50,12 +52,13 @@ def show(
             document |= _fields(name, result)
         print(json.dumps(_plain(document), indent=2, allow_nan=False, default=str))
     else:
-        print("\n\n\n".join(map(_text, results.values())))
+        print(text := "\n\n\n".join(map(_text, results.values())))
+        hints.show(text, options)
     for name in _FILES:
         if not (path := getattr(options, name, None)):
             continue
         if name == "csv":
-            files.write(path, as_csv(_frame([*results.values()][-1])))
+            files.write(path, spreadsheet.as_csv(_frame([*results.values()][-1])))
         elif name == "plot" and figure is not None:
             _save_figure(figure, path, style)
         elif name == "save" and fit is not None:
@@ -66,24 +69,6 @@ def show(
         else:
             continue
         print(f"Saved {path}", file=sys.stderr)
-
-
-def as_csv(frame: pd.DataFrame) -> str:
-    """Text that a spreadsheet would take for a formula gets an apostrophe. Numbers do not."""
-
-    def guarded(cells: pd.Series) -> pd.Series:
-        if pd.api.types.is_numeric_dtype(cells):
-            return cells
-        text = cells.astype(object).where(cells.notna(), "").astype(str)
-        number = text.str.fullmatch(r"-\d+\.?\d*")
-        return text.where(number, text.str.replace(re.compile(_FORMULA), "'", regex=True))
-
-    columns = [guarded(column) for _, column in frame.items()]
-    header = list(guarded(pd.Series(frame.columns, dtype=object)))
-    # Quoting keeps a label with a semicolon in one cell, whatever the spreadsheet's separator.
-    return pd.concat(columns, axis=1).to_csv(
-        index=False, header=header, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
-    )
 
 
 def _text(result: Any) -> str:
