@@ -354,3 +354,9 @@ def test_long_ids_beside_a_gap_stay_apart(make):
 def test_an_index_that_repeats_a_column():
     table = EXPECTED.set_index(["item", "judge"]).assign(judge="Bo")
     assert frames.select(table, HEADER)["item"].tolist() == [1, 1, 2, 2]
+
+
+def test_a_stray_label_among_verdicts_is_the_one_named():
+    table = {"item": [1, 1, 2, 2], "judge": [1, 2] * 2, "score": ["pass", "fail", "fail.", "Pass"]}
+    with pytest.raises(gt.DataError, match=r"has 'fail\.' \(1 row\)\.\nThe first is row 3"):
+        gt.fit(table, "score", gt.Design("item", ["judge"]))

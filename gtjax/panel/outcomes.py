@@ -35,7 +35,9 @@ def gaussian_scores(
         numbers = cells.as_numbers(distinct)
         folded = cells.fold_all(distinct)
         for negative, positive in cells.VERDICTS:
-            if folded.isin([negative, positive, *cells.MISSING]).all():
+            # With both words there, a stray label is the fault, and not they.
+            has_both = negative in folded and positive in folded and np.isnan(numbers).all()
+            if has_both or folded.isin([negative, positive, *cells.MISSING]).all():
                 numbers = np.select([folded == negative, folded == positive], [0.0, 1.0], np.nan)
         text = np.isnan(numbers) & ~folded.isin(cells.MISSING)
         if text.any():
