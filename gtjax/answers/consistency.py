@@ -131,7 +131,7 @@ def consistency(
     >>> consistency(model, cut=0).to_frame()["consistency"].round(4).item()
     0.6667
     """
-    uncertainty = Uncertainty.of(fit, interval, level)
+    uncertainty = Uncertainty.of(fit, interval, level, bca=False)
     if cut is not None and not (is_number(cut) and math.isfinite(cut)):
         raise DesignError(f"cut is a pass mark for the mean score, such as 3.5; got {quote(cut)}.")
     if scale not in (None, "observed"):

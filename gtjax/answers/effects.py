@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gtjax.answers import refit
+from gtjax.answers import jackknife
 from gtjax.answers.generator import Generator
 from gtjax.answers.reliability import reliability
 from gtjax.declare import latent
@@ -19,11 +19,8 @@ from gtjax.panel.panel import Panel
 from gtjax.results import matrices
 from gtjax.results.fit import Fit
 from gtjax.results.study import Study
-from gtjax.runtime import compiled, watched
+from gtjax.runtime import compiled
 from gtjax_kernels import linalg, posterior, sites
-
-# Each level that is left out costs a refit.
-MAX_LEFT_OUT = 200
 
 _predict = compiled(posterior.predict)
 _probabilities = compiled(sites.level_probabilities, "link")
@@ -46,7 +43,7 @@ def effects(fit: Fit, source: str) -> pd.DataFrame:
     labels |= {CALL: level[rows] + 1, "first_row": panel.rows[rows]} if CALL in term else {}
 
     facet = next((f for f in design.conditions if design.closure([f]) == term), None)
-    changes = _left_out(fit, level, levels) if facet and levels <= MAX_LEFT_OUT else None
+    changes = _left_out(fit, level, levels) if facet and levels <= jackknife.MAX_LEFT_OUT else None
     frames, names = [], latent.all_dimensions(fit.outcomes, fit.families)
     for outcome, (family, span) in enumerate(
         zip(fit.families, latent.spans(fit.families), strict=True)
@@ -126,11 +123,9 @@ def _left_out(fit: Fit, level: Codes, levels: int) -> np.ndarray:
     def coefficients(study: Study) -> np.ndarray:
         return reliability(study, scale="observed", interval=None).to_frame()["G"].to_numpy()
 
-    (table, design), recipe = fit.ratings().as_table(), refit.recipe_of(fit)
     found = np.full((levels + 1, len(fit.outcomes)), np.nan)
     found[0] = coefficients(fit)
-    for index in watched(range(levels), levels, "level"):
-        with contextlib.suppress(*refit.REFUSALS):
-            rest = refit.like(fit, table[level != index], design, recipe, "observed")
+    for index, rest in jackknife.refits(fit, level, levels, "observed"):
+        with contextlib.suppress(DesignError):
             found[index + 1] = coefficients(rest)
     return found

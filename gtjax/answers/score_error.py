@@ -180,7 +180,7 @@ def score_error(
     >>> score_error(model, aggregate="mean").to_frame()["error_sd"].round(3).tolist()
     [0.707, 0.502, 0.512]
     """
-    uncertainty = Uncertainty.of(fit, interval, level)
+    uncertainty = Uncertainty.of(fit, interval, level, bca=False)
     protocol = Protocol.of(
         fit.layout,
         counts=counts,

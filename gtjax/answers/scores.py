@@ -1,5 +1,6 @@
 """The scores that an answer reports on, and the one route to their intervals."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -36,11 +37,15 @@ class Uncertainty:
         vars(self)["level"] = proportion(self.level, "level")
 
     @classmethod
-    def of(cls, study: Study, interval: Interval, level: float) -> "Uncertainty":
+    def of(cls, study: Study, interval: Interval, level: float, bca: bool = True) -> "Uncertainty":
         """The first step of every answer: refuse a study that has none, or another's bootstrap."""
         require_study(study)
         if isinstance(interval, Bootstrap) and interval.study.fingerprint != study.fingerprint:
             raise DesignError("That bootstrap is of another fit. Run gt.bootstrap on this one.")
+        if isinstance(interval, Bootstrap) and interval.left_out and not bca:
+            raise DesignError(
+                "BCa limits are for G, Phi and ICCs. Pass the bootstrap without bca()."
+            )
         return cls(interval, level)
 
     def measure(self, score: "Score", forms: np.ndarray) -> Measure:
@@ -104,7 +109,10 @@ class Score:
 
     def coefficients(self, weights: np.ndarray, uncertainty: Uncertainty) -> Answer:
         """G and Phi for each allocation's source weights."""
-        return uncertainty.run(_study, (weights,), uncertainty.measure(self, self.forms))
+        kernel, interval = _study, uncertainty.interval
+        if isinstance(interval, Bootstrap) and interval.left_out:
+            kernel = functools.partial(_study, left_out=self.forms @ interval.left_out[self.scale])
+        return uncertainty.run(kernel, (weights,), uncertainty.measure(self, self.forms))
 
 
 def estimate_columns(name: str, answer: Answer, index: Any) -> dict[str, np.ndarray]:

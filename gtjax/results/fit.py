@@ -28,7 +28,7 @@ _ESTIMATOR_NAMES = {
 }
 
 
-def _later(module: str) -> Any:
+def later(module: str) -> Any:
     """A later stage, which some methods are a shorthand for."""
     return importlib.import_module(f"gtjax.{module}")
 
@@ -123,7 +123,7 @@ class Fit(Study):
         Rows are indexed by their position in the data. Columns are the labels, or
         ``outcome[label]`` if several outcomes are labels.
         """
-        return _later("answers.effects").probabilities(self)
+        return later("answers.effects").probabilities(self)
 
     def effects(self, source: str) -> pd.DataFrame:
         """Each level's predicted effect (`estimate`), its `se`, and its `universe_score`.
@@ -132,11 +132,11 @@ class Fit(Study):
         share of its labels that differ from its commonest. A facet of up to 200 levels adds
         `G_without` and `G_change`, from refitting without each level.
         """
-        return _later("answers.effects").effects(self, source)
+        return later("answers.effects").effects(self, source)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON without the ratings. `gt.load` gives the same answers from it."""
-        _later("sharing.storage").save(self, path)
+        later("sharing.storage").save(self, path)
 
     def ratings(self) -> Panel:
         """The coded ratings, for an answer that needs more than the components."""

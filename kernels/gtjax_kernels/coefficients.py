@@ -101,6 +101,25 @@ def _lower_quantile(draws: Float[Array, "k draw"], probability: float) -> Float[
     return pair[:, 0] + (position - below) * (pair[:, 1] - pair[:, 0])
 
 
+def bca_limits(
+    estimate: Float[Array, " k"],
+    drawn: Float[Array, "k draw"],
+    left_out: Float[Array, "k object"],
+    level: float,
+) -> Float[Array, "2 k"]:
+    """Bootstrap quantiles, moved for the draws' median bias and the jackknife's skewness (BCa)."""
+    special, count = jax.scipy.special, drawn.shape[-1]
+    below = jnp.mean(1.0 + jnp.sign(estimate[:, None] - drawn), axis=-1) / 2.0
+    bias = special.ndtri(jnp.clip(below, 0.5 / count, 1.0 - 0.5 / count))[:, None]
+    influence = left_out.mean(axis=-1, keepdims=True) - left_out
+    squares, cubes = (jnp.sum(influence**power, axis=-1, keepdims=True) for power in (2, 3))
+    acceleration = cubes / (6.0 * squares**1.5 + 1e-300)
+    shifted = bias + special.ndtri((1.0 + level) / 2.0) * jnp.array([[-1.0, 1.0]])
+    chances = special.ndtr(bias + shifted / jnp.maximum(1.0 - acceleration * shifted, 1e-6))
+    positions = (jnp.arange(count) + 0.5) / count
+    return jax.vmap(jnp.interp, (0, None, 0))(chances, positions, jnp.sort(drawn)).T
+
+
 def answer(
     function: Callable[[Array], Array],
     components: Float[Array, "source entry"],
@@ -108,12 +127,13 @@ def answer(
     draws: Float[Array, "source entry draw"] | None,
     level: float,
     bounded: bool = True,
+    left_out: Float[Array, "source entry object"] | None = None,
 ) -> Answer:
     """Attach uncertainty to any function of the components that is positive, or `bounded` by 1.
 
     Standard errors are its Jacobian against `vcov`. Limits are quantiles of its values over
     `draws`, widened to hold the estimate; without draws they are Wald limits on the logit,
-    or the log.
+    or the log. With `left_out`, the components without each object, they are BCa limits.
     """
     estimate = function(components)
     jacobian = jax.jacrev(function)(components).reshape(len(estimate), -1)
@@ -129,8 +149,12 @@ def answer(
         logit = jax.scipy.special.logit(estimate)
         return Answer(estimate, se, jax.nn.sigmoid(logit - reach), jax.nn.sigmoid(logit + reach))
     drawn = function(draws)
-    lower, negated = jnp.split(_lower_quantile(jnp.concatenate([drawn, -drawn]), tail), 2)
-    return Answer(estimate, se, jnp.minimum(lower, estimate), jnp.maximum(-negated, estimate))
+    if left_out is None:
+        lower, negated = jnp.split(_lower_quantile(jnp.concatenate([drawn, -drawn]), tail), 2)
+        upper = -negated
+    else:
+        lower, upper = bca_limits(estimate, drawn, function(left_out), level)
+    return Answer(estimate, se, jnp.minimum(lower, estimate), jnp.maximum(upper, estimate))
 
 
 def study(
@@ -139,6 +163,7 @@ def study(
     vcov: Float[Array, "parameter parameter"],
     draws: Float[Array, "source entry draw"] | None,
     level: float,
+    left_out: Float[Array, "source entry object"] | None = None,
 ) -> Answer:
     """G and Phi for every allocation of a grid, each field shaped (allocation, 2)."""
 
@@ -147,7 +172,7 @@ def study(
         nudged = components if draws is None else components + 1e-7 * draws[..., 0]
         forms = canonical_forms(nudged, row) if components.shape[1] > 1 else None
         function = functools.partial(coefficients, weights=row, forms=forms)
-        return answer(function, components, vcov, draws, level)
+        return answer(function, components, vcov, draws, level, left_out=left_out)
 
     return jax.lax.map(one, weights, batch_size=CHUNK)
 
