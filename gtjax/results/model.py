@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from gtjax.panel.labels import settled
 from gtjax.results import implied, matrices
 from gtjax.results.decomposition import Decomposition
 from gtjax.results.layout import CallSummary, Layout
-from gtjax.results.study import Study
+from gtjax.results.study import Study, require_study
 from gtjax.views.table import Table
 
 
@@ -76,16 +76,62 @@ class Model(Study):
         names = as_names(outcomes, "outcomes") or _outcome_names(variances, family, coef)
         coefs = _by_outcome(coef, names, by_outcome(family, names))
         families = tuple(map(_with_levels, names, by_outcome(family, names), coefs))
-        noise = latent.link_noise(families)
         given = matrices.by_source(variances, layout, names, families, "variances")
         residual = len(layout.terms) - 1
         if RESIDUAL not in variances and all(own.is_discrete for own in families):
-            given[residual] = given.get(residual, 0.0) + noise
+            given[residual] = given.get(residual, 0.0) + latent.link_noise(families)
         if absent := [name for index, name in enumerate(layout.sources) if index not in given]:
             raise DesignError(
                 f"variances says nothing of {listing(absent)}. Give every source a variance (0 "
                 "will do), or leave sources out of the design with random=."
             )
+        self._settle(names, families, layout, given, coefs, Recipe())
+
+    @classmethod
+    def like(
+        cls, fit: Study, variances: Mapping[str, Any] | None = None, *, coef: Any = None
+    ) -> Self:
+        """A fit, or another model, with some of its values replaced: a scenario to plan under.
+
+        `variances` and `coef` are as for a `Model`, and whatever they leave out stays. So do the
+        layout and the options of `gt.fit`, with which a pilot is refitted.
+        """
+        require_study(fit)
+        names, families, own = fit.outcomes, fit.families, fit.coef
+        if any(
+            family.is_discrete and scale == "observed"
+            for family, scale in zip(families, fit.decomposition.scales, strict=True)
+        ):
+            raise DesignError(
+                "A Model of labels is latent, and this fit's latent scale is withheld. Fit with "
+                'estimator="laplace", or give gt.Model every variance.'
+            )
+        variances = {} if variances is None else variances
+        if not isinstance(variances, Mapping | pd.Series):
+            raise DesignError(
+                f'variances maps sources to variances, as in {{"item": 1.0}}; got {quote(variances)}.'
+            )
+        given = dict(enumerate(fit.decomposition.covariances))
+        given |= matrices.by_source(dict(variances), fit.layout, names, families, "variances")
+        if isinstance(coef, Mapping | pd.Series):
+            for key in dict(coef):
+                require_choice(key, dict.fromkeys([*names, *own.index]), "name in coef")
+            coef = {k: v for k, v in own.items() if _owner(k) not in coef} | dict(coef)
+        model = cls.__new__(cls)
+        coefs = _by_outcome(own if coef is None else coef, names, families)
+        model._settle(names, families, fit.layout, given, coefs, fit.recipe)
+        return model
+
+    def _settle(
+        self,
+        names: tuple[str, ...],
+        families: tuple[Family, ...],
+        layout: Layout,
+        given: Mapping[int, np.ndarray],
+        coefs: Sequence[np.ndarray | None],
+        recipe: Recipe,
+    ) -> None:
+        noise = latent.link_noise(families)
         covariances = np.stack([given[index] for index in range(len(given))])
         if not np.linalg.diagonal(covariances).sum(axis=0).all():
             raise DesignError("Every variance of an outcome is zero. Give at least one above zero.")
@@ -103,7 +149,7 @@ class Model(Study):
             decomposition,
             means,
             functools.partial(implied.observed, names, families, layout, covariances, means),
-            Recipe(),
+            recipe,
         )
 
     def _tables(self) -> list[Table]:
