@@ -234,3 +234,30 @@ def test_bad_questions_say_what_is_wrong(keywords, message):
 def test_bad_models_say_what_is_wrong(known, counts, message):
     with pytest.raises(gt.DesignError, match=message):
         gt.Model(ONE_FACET, known, counts)
+
+
+def test_a_labelled_coef_is_read_by_its_labels():
+    family, coef = gt.Family("categorical", levels=list("abc")), {"y[c]": 1.0, "y[b]": -1.0}
+    model = gt.Model(ONE_FACET, {"item": 1, "judge": 0}, {"judge": 3}, family=family, coef=coef)
+    assert model.coef.to_dict() == coef
+
+
+@pytest.mark.parametrize(("library", "table"), [("polars", "DataFrame"), ("pyarrow", "table")])
+def test_counts_complete_a_grid_from_any_library(library, table):
+    grid = getattr(pytest.importorskip(library), table)({"judge": [1, 2]})
+    frame = gt.dstudy(MODEL, grid, counts={"prompt": 5}).to_frame()
+    assert frame[["n_judge", "n_prompt"]].values.tolist() == [[1, 5], [2, 5]]
+
+
+def test_an_outcome_with_its_own_gaps_is_answered_from_its_own_rows():
+    table = oracles.panel(0, item=60, judge=4).assign(full=oracles.panel(1, item=60, judge=4).score)
+    table.loc[(table["item"] >= 15) | (table["judge"] == 0), "score"] = np.nan
+    joint = gt.fit(table, ["full", "score"], ONE_FACET, covariance="diagonal", residual="diagonal")
+    result = gt.reliability(joint, outcome="score")
+    error = result.matrices["absolute_error"].loc["score", "score"]
+    assert error == pytest.approx(row(result)["absolute_error"])
+    found, alone = (
+        row(gt.consistency(own, cut=1.0, outcome="score"))["Phi_lambda_se"]
+        for own in (joint, gt.fit(table.dropna(), "score", ONE_FACET))
+    )
+    assert found == pytest.approx(alone, rel=0.01)

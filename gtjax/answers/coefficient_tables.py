@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SCORE_KEYS = ["outcome", "kind", "scale"]
+# Costs or coefficients that differ by rounding alone are ties.
+TIE = 1e-12
 _PARTS = ("universe_variance", "relative_error", "absolute_error")
 
 
@@ -60,6 +62,12 @@ def shared_notes(frame: pd.DataFrame, protocol: Protocol, uncertainty: Uncertain
     if isinstance(uncertainty.interval, Bootstrap):
         notes.append(uncertainty.interval.note)
     return notes
+
+
+def extrapolation_notes(frame: pd.DataFrame) -> list[str]:
+    """The caution that goes with any row that plans more levels than were collected."""
+    note = "Counts above those collected assume that new levels are like the old."
+    return [note] if frame["extrapolated"].any() else []
 
 
 def panel_phrase(protocol: Protocol, row: Mapping[str, Any]) -> str:
@@ -118,12 +126,18 @@ class Reliability(Result):
 
     @property
     def matrices(self) -> dict[str, pd.DataFrame]:
-        """Covariances between outcomes of universe scores, relative errors and absolute errors."""
+        """Covariances between outcomes of universe scores, relative errors and absolute errors.
+
+        They are on the first row's scale, and for its ratings if outcomes have different gaps.
+        """
         if self.protocol.rows > 1:
             raise DesignError("matrices belong to one allocation. Give one count for each facet.")
-        decomposition = self.scores[0].decomposition
+        decomposition, protocol = (
+            self.scores[0].decomposition,
+            self.protocol.on(self.scores[0].layout),
+        )
         universe, relative, further = np.tensordot(
-            self.protocol.weights[0], decomposition.covariances, axes=1
+            protocol.weights[0], decomposition.covariances, 1
         )
         labels = list(decomposition.dimensions)
         return {
@@ -150,8 +164,8 @@ class Reliability(Result):
         coefficient: str | None = None,
     ) -> "Axes":
         """Draw G and Phi with their intervals, or for a grid one coefficient's curves."""
-        screened, default = self._target or (None, "G")
-        target = screened if target is None else proportion(target, "target")
+        met, default = self._target or (None, "G")
+        target = met if target is None else proportion(target, "target")
         require_choice(coefficient, ("G", "Phi", None), "coefficient")
         frame, protocol = self._frame, self.protocol
         if protocol.rows == 1:
@@ -226,8 +240,7 @@ class Reliability(Result):
         if protocol.universe:
             sizes = " and ".join(plural(size, facet) for facet, size in protocol.universe.items())
             notes.append(f'The universe is only {sizes}. "All random" generalises to new ones.')
-        if self._frame["extrapolated"].any():
-            notes.append("Counts above those collected assume that new levels are like the old.")
+        notes += extrapolation_notes(self._frame)
         if self._target:
             notes += target_notes(self._frame, protocol, *self._target[::-1])
         return notes
@@ -239,8 +252,7 @@ class DStudy(Reliability):
 
 def screened(frame: pd.DataFrame, estimate: str, target: float) -> pd.DataFrame:
     """A frame with `meets_target`, and `fewest_ratings` among each score's rows that do."""
-    # An estimate that equals the target must not miss it by rounding.
-    meets = frame[estimate] >= target - 1e-12
+    meets = frame[estimate] >= target - TIE
     ratings = frame["ratings_per_item"].where(meets)
     fewest = ratings == ratings.groupby([frame[key] for key in SCORE_KEYS]).transform("min")
     return frame.assign(meets_target=meets, fewest_ratings=fewest)

@@ -201,7 +201,7 @@ def _with_distance(
 ) -> Measure:
     """A score's components, then its mean less the cut. Under normality the two are independent."""
     components, vcov, drawn = uncertainty.measure(score, score.forms)
-    distance, reach = 0.0, study.layout.mean_weights
+    distance, reach = 0.0, score.layout.mean_weights
     if cut is not None:
         means = study.observed.means
         distance = (

@@ -13,24 +13,23 @@ from gtjax.tables import frames
 MAX_ALLOCATIONS = 100_000
 
 
-def expand(grid: Any, names: Collection[str], what: str) -> dict[str, np.ndarray]:
-    """Columns of whole counts, from a frame of rows or a dict of lists to be crossed."""
-    if grid is None:
-        return {}
-    if isinstance(grid, pd.Series):
-        grid = grid.to_dict()
-    crossed = isinstance(grid, Mapping)
+def read(grid: Any, what: str) -> dict[Any, Any] | pd.DataFrame:
+    """A grid in any form, as a dict of lists to be crossed or a pandas frame of rows."""
+    if isinstance(grid, Mapping | pd.Series):
+        return dict(grid.items())
     try:
-        given = (
-            grid
-            if crossed
-            else frames.select(pd.DataFrame(grid) if isinstance(grid, list) else grid)
-        )
+        return pd.DataFrame(frames.select(pd.DataFrame(grid) if isinstance(grid, list) else grid))
     except DataError:
         raise DesignError(
             f'{what} takes counts by facet, as in {{"judge": [1, 2, 3]}}, or a table with a row '
             f"for each plan; got {quote(grid)}."
         ) from None
+
+
+def expand(grid: Any, names: Collection[str], what: str) -> dict[str, np.ndarray]:
+    """Columns of whole counts, with a row for each allocation."""
+    given = read({} if grid is None else grid, what)
+    crossed = isinstance(given, dict)
     lists = {
         key: values if isinstance(values, range) or np.ndim(values) else [values]
         for key, values in given.items()

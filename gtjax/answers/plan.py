@@ -12,7 +12,7 @@ import pandas as pd
 
 from gtjax.answers import coefficient_tables as tables
 from gtjax.answers import costs, scores
-from gtjax.answers.coefficient_tables import Reliability
+from gtjax.answers.coefficient_tables import TIE, Reliability
 from gtjax.answers.consistency import consistency
 from gtjax.answers.reliability import reliability
 from gtjax.errors import DesignError, plural, proportion, quote, require_choice, whole_number
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _ERRORS = ["relative_error", "absolute_error"]
-# Costs or coefficients that differ by rounding alone are ties.
-_TIE = 1e-12
 _SHOWN = 15
 
 
@@ -128,9 +126,8 @@ class Plan(Result):
             f"on {plural(record['study_items'], 'item')}\nCost: {record['cost']}{dated}"
         )
         notes.append("A best buy is a candidate that no other beats on both cost and reliability.")
-        if shown["extrapolated"].any():
-            notes.append("Counts above those collected assume that new levels are like the old.")
         notes += [
+            *tables.extrapolation_notes(shown),
             *tables.shared_notes(frame, self._answer.protocol, self._answer.uncertainty),
             self.sentence,
         ]
@@ -247,8 +244,8 @@ def _choices(
     """The cheapest candidates that are enough, and those that no other dominates."""
     order = np.argsort(cost)
     tier = np.empty(len(cost), dtype=int)
-    tier[order] = np.cumsum(np.r_[0, np.diff(cost[order]) > _TIE * cost[order][1:]])
-    meets, usable = value >= target - _TIE, feasible & ~np.isnan(value)
+    tier[order] = np.cumsum(np.r_[0, np.diff(cost[order]) > TIE * cost[order][1:]])
+    meets, usable = value >= target - TIE, feasible & ~np.isnan(value)
     best = np.full(tier.max() + 1, -np.inf)
     np.maximum.at(best, tier[usable], value[usable])
     cheaper = np.maximum.accumulate(np.r_[-np.inf, best[:-1]])
@@ -256,7 +253,7 @@ def _choices(
         "feasible": feasible,
         "meets_target": meets,
         "minimum_cost": feasible & meets & (tier == tier[feasible & meets].min(initial=len(cost))),
-        "pareto": usable & (value >= best[tier] - _TIE) & (value > cheaper[tier] + _TIE),
+        "pareto": usable & (value >= best[tier] - TIE) & (value > cheaper[tier] + TIE),
         "cost_rank": pd.Series(tier).where(feasible).rank(method="min").to_numpy(),
     }
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gtjax.answers import grid as grids
 from gtjax.answers import scores
 from gtjax.answers.coefficient_tables import DStudy, Reliability
 from gtjax.answers.protocol import Protocol
@@ -113,11 +114,10 @@ def dstudy(fit: Study, grid: Any = None, **keywords: Any) -> DStudy:
     if grid is None and counts is None:
         raise DesignError('Give the counts to compare, as in gt.dstudy(fit, {"judge": [1, 2, 3]}).')
     if grid is not None and counts is not None:
+        grid = grids.read(grid, "The grid")
         if not isinstance(counts, Mapping) or any(name in grid for name in counts):
             raise DesignError("Beside a grid, counts is a dict of the facets that it leaves out.")
-        grid = (
-            {**grid, **counts} if isinstance(grid, Mapping) else pd.DataFrame(grid).assign(**counts)
-        )
+        grid = {**grid, **counts} if isinstance(grid, dict) else grid.assign(**counts)
     return DStudy(**vars(reliability(fit, counts=counts if grid is None else grid, **keywords)))
 
 

@@ -74,7 +74,7 @@ class Model(Study):
             design, _counts(design, counts), design.replicates > 1, calls=_calls(design)
         )
         names = as_names(outcomes, "outcomes") or _outcome_names(variances, family, coef)
-        coefs = _by_outcome(coef, names, by_outcome(family, names))
+        coefs = _by_outcome(coef, names)
         families = tuple(map(_with_levels, names, by_outcome(family, names), coefs))
         given = matrices.by_source(variances, layout, names, families, "variances")
         residual = len(layout.terms) - 1
@@ -85,7 +85,7 @@ class Model(Study):
                 f"variances says nothing of {listing(absent)}. Give every source a variance (0 "
                 "will do), or leave sources out of the design with random=."
             )
-        self._settle(names, families, layout, given, coefs, Recipe())
+        self._settle(names, families, layout, given, coef, Recipe())
 
     @classmethod
     def like(
@@ -118,8 +118,7 @@ class Model(Study):
                 require_choice(key, dict.fromkeys([*names, *own.index]), "name in coef")
             coef = {k: v for k, v in own.items() if _owner(k) not in coef} | dict(coef)
         model = cls.__new__(cls)
-        coefs = _by_outcome(own if coef is None else coef, names, families)
-        model._settle(names, families, fit.layout, given, coefs, fit.recipe)
+        model._settle(names, families, fit.layout, given, own if coef is None else coef, fit.recipe)
         return model
 
     def _settle(
@@ -128,7 +127,7 @@ class Model(Study):
         families: tuple[Family, ...],
         layout: Layout,
         given: Mapping[int, np.ndarray],
-        coefs: Sequence[np.ndarray | None],
+        coef: Any,
         recipe: Recipe,
     ) -> None:
         noise = latent.link_noise(families)
@@ -140,7 +139,10 @@ class Model(Study):
                 f"The link gives labels a residual variance of {np.diag(noise).max():.4g}, and "
                 f"{RESIDUAL!r} cannot be less. Leave it out of variances."
             )
-        means = pd.concat(map(_coef, names, families, coefs))
+        labels = latent.all_coef_names(names, families)
+        if isinstance(coef, Mapping | pd.Series) and set(labels) == set(coef.keys()):
+            coef = {label: coef[label] for label in labels}
+        means = pd.concat(map(_coef, names, families, _by_outcome(coef, names)))
         decomposition = Decomposition.of(names, families, covariances)
         super().__init__(
             names,
@@ -196,7 +198,7 @@ def _outcome_names(variances: Mapping[str, Any], family: FamilyLike, coef: Any) 
     return ("score",) if size == 1 else tuple(f"score{index + 1}" for index in range(size))
 
 
-def _by_outcome(coef: Any, names: Sequence[str], families: Sequence[Family]) -> list[Any]:
+def _by_outcome(coef: Any, names: Sequence[str]) -> list[Any]:
     """Each outcome's part of `coef`, which may be keyed by outcome or labelled as a fit's is."""
     if isinstance(coef, Mapping | pd.Series):
         parts = [
@@ -210,7 +212,7 @@ def _by_outcome(coef: Any, names: Sequence[str], families: Sequence[Family]) -> 
         arrays = [None if part is None else np.ravel(np.array(part, dtype=float)) for part in parts]
     except (TypeError, ValueError):
         arrays = []
-    if len(arrays) != len(families) or not all(
+    if len(arrays) != len(names) or not all(
         a is None or (a.size and np.isfinite(a).all()) for a in arrays
     ):
         raise DesignError(f"coef needs numbers for each of {listing(names)}; got {quote(coef)}.")
