@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import linalg, special, stats
 
 import gtjax as gt
 import oracles
@@ -86,3 +86,57 @@ def test_a_scenario_of_labels_keeps_their_names_and_other_thresholds():
     shares = gt.simulate(moved, n_items=20_000, seed=0)["score"].value_counts(normalize=True)
     expected = stats.norm.cdf([-2.0, -fit.coef.iloc[1]], scale=2.0)
     assert shares[["low", "high"]].tolist() == pytest.approx(expected, abs=0.01)
+
+
+def test_the_sampled_deviance_matches_quadrature():
+    design = gt.Design("item", ["judge"], random="item")
+    model = gt.Model(design, {"item": 3.0}, {"judge": 4}, family="binary", coef=0.3)
+    ratings = gt.simulate(model, n_items=15, seed=1)
+    fit = gt.fit(ratings, "score", design, family="binary", estimator="laplace")
+    nodes, weights = special.roots_hermitenorm(200)
+    chance = stats.norm.cdf(fit.coef.item() + nodes * np.sqrt(oracles.variances(fit)["item"]))
+    passes = ratings.groupby("item")["score"].sum().to_numpy()[:, None]
+    exact = (
+        -2 * np.log(chance**passes * (1 - chance) ** (4 - passes) @ weights / weights.sum()).sum()
+    )
+    found = fit.laplace_check(nsim=20_000)
+    assert found["deviance"] == pytest.approx(exact, abs=4 * found["deviance_se"])
+    assert abs(fit.deviance - exact) > 8 * found["deviance_se"]
+    with pytest.raises(gt.DesignError, match="no Laplace"):
+        gt.fit(ratings, "score", design).laplace_check()
+
+
+def test_the_sampled_deviance_of_crossed_classes_matches_plain_monte_carlo():
+    table = oracles.grid(item=3, judge=3).assign(label=list("aabbbcacc"))
+    known = {"item": np.array([[3.0, 1.0], [1.0, 2.0]]), "judge": np.full((2, 2), 1.0)}
+    control = gt.Control(fixed_covariances=known)
+    fit = gt.fit(table, "label", DESIGN, family="categorical", control=control)
+    effects = np.random.default_rng(0).multivariate_normal(
+        np.tile(fit.coef, 9), oracles.prior(table, known), 400_000
+    )
+    chances = special.softmax(np.pad(effects.reshape(-1, 9, 2), ((0, 0), (0, 0), (1, 0))), axis=-1)
+    exact = -2 * np.log(chances[:, range(9), table["label"].map("abc".index)].prod(axis=1).mean())
+    assert fit.laplace_check(nsim=20_000)["deviance"] == pytest.approx(exact, abs=0.04)
+    assert abs(fit.deviance - exact) > 0.1
+
+
+def test_latent_matrices_give_the_canonical_reliabilities():
+    universe = np.array([[4.0, 1.0], [1.0, 1.0]])
+    family = gt.Family("categorical", levels=list("abc"))
+    model = gt.Model(DESIGN, {"item": universe, "judge": 0.2}, {"judge": 3}, family=family)
+    result = gt.reliability(model, scale="latent")
+    u, e = result.matrices["universe_variance"], result.matrices["relative_error"]
+    expected = linalg.eigvalsh(universe, universe + np.pi**2 / 6 * (np.eye(2) + 1) / 3)
+    np.testing.assert_allclose(np.sort(np.linalg.eigvals(np.linalg.solve(u + e, u))), expected)
+    assert row(result)["G"] == pytest.approx(expected.mean())
+
+
+def test_membership_shows_the_inferred_calls():
+    table = oracles.panel(item=6, judge=2).assign(sent=lambda own: -own["item"])
+    design = gt.Design("item", ["judge"], batch=gt.Batch(3, order="sent"))
+    found = table.join(gt.preflight(table, "score", design).membership)
+    assert found["position"].tolist() == ((5 - table["item"]) % 3 + 1).tolist()
+    calls = found.groupby("call").agg({"item": frozenset, "judge": "nunique"})
+    assert set(calls["item"]) == {frozenset([0, 1, 2]), frozenset([3, 4, 5])}
+    assert calls["judge"].tolist() == [1] * 4
+    assert gt.preflight(table, "score", DESIGN).membership is None

@@ -104,7 +104,10 @@ def test_observed_phi_and_consistency_match_brute_force(name, coef, judges):
     votes = (labels[..., None] == np.arange(3)).sum(axis=2)
     winners = votes == votes.max(axis=-1, keepdims=True)
     agreement = np.prod(winners / winners.sum(axis=-1, keepdims=True), axis=1).sum(axis=1).mean()
-    assert oracles.row(gt.consistency(model))["consistency"] == pytest.approx(agreement, abs=0.003)
+    shares = np.mean(winners / winners.sum(axis=-1, keepdims=True), axis=(0, 1))
+    found = oracles.row(gt.consistency(model))
+    assert found["consistency"] == pytest.approx(agreement, abs=0.003)
+    assert found["diversity"] == pytest.approx(1 - shares @ shares, abs=0.003)
     means = votes if name == "categorical" else labels.mean(axis=2, keepdims=True)
     means = means - means.mean(axis=(0, 1))
     phi = np.sum(means[:, 0] * means[:, 1]) / np.sum(means**2) * 2
@@ -133,6 +136,8 @@ def test_a_cut_score_matches_the_bivariate_normal():
     )
     assert found["consistency"] == pytest.approx(law.cdf([0.5] * 2) + law.cdf([-0.5] * 2), abs=1e-4)
     assert found["Phi_lambda"] == pytest.approx(1.25 / 1.65)
+    passing = stats.norm.sf(0.5, scale=np.sqrt(1.4))
+    assert found["diversity"] == pytest.approx(2 * passing * (1 - passing))
 
 
 def test_predicted_votes_match_disjoint_sets_of_real_judges(shared):

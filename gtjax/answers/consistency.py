@@ -44,7 +44,7 @@ class Consistency(Result):
     _target: float | None = None
 
     def to_frame(self) -> pd.DataFrame:
-        """`consistency` with its interval; with a cut score, `Phi_lambda` too."""
+        """`consistency` with its interval, `diversity`, and with a cut score `Phi_lambda`."""
         return self._frame.copy()
 
     def meeting(self, target: float) -> Self:
@@ -83,6 +83,7 @@ class Consistency(Result):
             "Score": tables.score_names(shown, self._frame),
             **tables.count_cells(self.protocol, shown),
             **tables.estimate_cells(shown, estimates, self.uncertainty),
+            "By chance": table.decimals(1.0 - shown["diversity"]),
             "Target": tables.target_cells(shown),
         }
         decision = "plurality label" if self.cut is None else f"side of {self.cut:g}"
@@ -90,6 +91,7 @@ class Consistency(Result):
         notes = [
             "A tied vote is settled at random." if self.cut is None else "A mean at the cut passes."
         ]
+        notes.append("By chance is how often two unrelated objects get the same decision.")
         notes += tables.shared_notes(self._frame, self.protocol, self.uncertainty)
         if self._target is not None:
             notes += tables.target_notes(self._frame, self.protocol, "consistency", self._target)
@@ -148,10 +150,14 @@ def consistency(
     frames = []
     for score in scores.select(fit, outcome, weights, "observed"):
         plan = protocol.on(score.layout)
-        simulated = _simulated(fit, score, plan, cut)
-        answer = uncertainty.run(
-            _study, (plan.weights, simulated), _with_distance(fit, score, cut, uncertainty)
+        voted, measure = (
+            _simulated(fit, score, plan, cut),
+            _with_distance(fit, score, cut, uncertainty),
         )
+        simulated, diversity = (
+            (None, _normal_diversity(plan, measure)) if voted is None else voted.T
+        )
+        answer = uncertainty.run(_study, (plan.weights, simulated), measure)
         columns = {
             **score.labels,
             **plan.allocations(),
@@ -159,7 +165,7 @@ def consistency(
         }
         if cut is not None:
             columns |= estimate_columns("Phi_lambda", answer, np.s_[:, 1])
-        frames.append(pd.DataFrame(columns))
+        frames.append(pd.DataFrame(columns | {"diversity": diversity}))
     frame = pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
     return Consistency(fit, protocol, cut, uncertainty, frame)
 
@@ -167,7 +173,7 @@ def consistency(
 def _simulated(
     study: Study, score: Score, protocol: Protocol, cut: float | None
 ) -> np.ndarray | None:
-    """Each allocation's consistency for labels. Gaussian scores have a closed form."""
+    """Each allocation's consistency and diversity for labels. Gaussian scores have a closed form."""
     members = np.flatnonzero(score.weights)
     family, name = study.families[members[0]], quote(score.outcome)
     if not any(study.families[member].is_discrete for member in members):
@@ -194,6 +200,13 @@ def _simulated(
         )
     voter = votes.Voter.of(study, int(members[0]))
     return np.array([votes.agreement(voter, protocol, row, cut) for row in range(protocol.rows)])
+
+
+def _normal_diversity(protocol: Protocol, measure: Measure) -> np.ndarray:
+    """2p(1 - p), where p is the share of normal mean scores that pass."""
+    *variances, distance = measure.components[:, 0]
+    spread = np.sqrt(2 * protocol.weights.sum(axis=1) @ variances + 1e-300)
+    return (1.0 - np.vectorize(math.erf)(distance / spread) ** 2) / 2
 
 
 def _with_distance(

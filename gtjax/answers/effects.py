@@ -92,15 +92,18 @@ def probabilities(fit: Fit) -> pd.DataFrame:
     return pd.DataFrame(columns, index=panel.rows)
 
 
-def _at_mode(fit: Fit, source: int) -> tuple[Objective, posterior.Posterior, list[np.ndarray]]:
-    """Whichever estimator ran, effects are predicted by the blocks kernel at its estimates."""
+def at_estimates(fit: Fit) -> tuple[Objective, np.ndarray, list[np.ndarray]]:
+    """The blocks kernel's objective, its point at the estimates of any estimator, and their coef."""
     panel, generator = fit.ratings(), Generator.of(fit)
     require_block_sources(panel, "predicted effects")
     objective = Objective(Problem.of(panel, fit.recipe))
     covariances = linalg.positive_part(generator.study(fit).decomposition.covariances)
-    point = objective.point(covariances, np.concatenate(generator.coef))
-    found = _predict(objective.likelihood, point, np.int64(source))
-    return objective, found, generator.coef
+    return objective, objective.point(covariances, np.concatenate(generator.coef)), generator.coef
+
+
+def _at_mode(fit: Fit, source: int) -> tuple[Objective, posterior.Posterior, list[np.ndarray]]:
+    objective, point, coef = at_estimates(fit)
+    return objective, _predict(objective.likelihood, point, np.int64(source)), coef
 
 
 def _instability(panel: Panel, outcome: int, level: Codes, levels: int) -> np.ndarray:

@@ -123,6 +123,14 @@ class Preflight(Result):
         """The audit of the design's `Batch`, if it has one that suits the ratings."""
         return audit.calls(self._coded)
 
+    @property
+    def membership(self) -> pd.DataFrame | None:
+        """Each rated row's `call` and `position` in it, from one; indexed by position in the data."""
+        calls, rows = self._coded.calls, self._coded.rows
+        if calls is None:
+            return None
+        return pd.DataFrame({"call": calls.call + 1, "position": calls.position + 1}, index=rows)
+
     @functools.cached_property
     def notes(self) -> tuple[str, ...]:
         """What a fit's printout would say of the ratings."""

@@ -53,9 +53,10 @@ class Voter(NamedTuple):
         return cls(replace(family, link="probit"), variances[:, None, None], coef)
 
 
-def agreement(voter: Voter, protocol: Protocol, row: int, cut: float | None) -> float:
-    """Simulate several panels on each of many evenly spread objects, with fixed seeds.
+def agreement(voter: Voter, protocol: Protocol, row: int, cut: float | None) -> tuple[float, float]:
+    """How often two panels' decisions agree on one object, and how often they differ on two.
 
+    Several panels are simulated on each of many evenly spread objects, with fixed seeds.
     The decision is the plurality label, with ties broken at random, or the side of `cut` on which
     the mean score falls.
     """
@@ -67,7 +68,7 @@ def agreement(voter: Voter, protocol: Protocol, row: int, cut: float | None) -> 
     universe = linalg.square_root(covariances[[not facets for facets in own_facets]].sum(axis=0))
     roots = linalg.square_root(covariances).astype(np.float32)
 
-    def batch(seed: int) -> float:
+    def batch(seed: int) -> np.ndarray:
         random = np.random.default_rng(seed)
         effects = (normal_points(_OBJECTS, size, seed) @ universe).astype(np.float32)
         parts = [effects.reshape(_OBJECTS, 1, *(1 for _ in sizes), -1)]
@@ -99,12 +100,13 @@ def agreement(voter: Voter, protocol: Protocol, row: int, cut: float | None) -> 
         )
         decisions = _decisions(codes.reshape(_OBJECTS, _PANELS, -1), family, cut)
         alike = np.sum(decisions.sum(axis=1) ** 2) - np.sum(decisions**2)
-        return float(alike) / (_OBJECTS * _PANELS * (_PANELS - 1))
+        return np.r_[alike / (_OBJECTS * _PANELS * (_PANELS - 1)), decisions.mean(axis=(0, 1))]
 
     found = list(map(batch, range(_FEWEST_BATCHES)))
-    while np.var(found, ddof=1) / len(found) > _STANDARD_ERROR**2:
+    while np.var(found, axis=0, ddof=1)[0] / len(found) > _STANDARD_ERROR**2:
         found.append(batch(len(found)))
-    return float(np.mean(found))
+    alike, *shares = np.mean(found, axis=0)
+    return alike, 1.0 - np.dot(shares, shares)
 
 
 def _decisions(codes: np.ndarray, family: Family, cut: float | None) -> np.ndarray:

@@ -134,6 +134,14 @@ class Fit(Study):
         """
         return later("answers.effects").effects(self, source)
 
+    def laplace_check(self, *, nsim: int = 4000, seed: int = 0) -> pd.Series:
+        """The deviance at these estimates without Laplace's approximation, from `nsim` weighted draws.
+
+        Gives `laplace_deviance`, the sampled `deviance` with its Monte Carlo error `deviance_se`, and
+        `effective_draws`. Trust it only if there are a hundred or more of those.
+        """
+        return later("answers.laplace_check").laplace_check(self, nsim, seed)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON without the ratings. `gt.load` gives the same answers from it."""
         later("sharing.storage").save(self, path)
