@@ -261,3 +261,9 @@ def test_an_outcome_with_its_own_gaps_is_answered_from_its_own_rows():
         for own in (joint, gt.fit(table.dropna(), "score", ONE_FACET))
     )
     assert found == pytest.approx(alone, rel=0.01)
+
+
+def test_an_icc_of_planned_rotating_raters_is_one_way():
+    model = gt.Model(ONE_FACET, {"item": 1.0, "judge": 2.0, "Residual": 1.0}, {"judge": 4})
+    frame = gt.icc(model, nested={"judge": "item"}).to_frame().set_index("shrout_fleiss")
+    assert frame["ICC"].to_dict() == pytest.approx({"ICC(1,1)": 1 / 4, "ICC(1,k)": 1 / (1 + 3 / 4)})

@@ -1,5 +1,6 @@
 """Intraclass correlations: G and Phi of a one-facet design, under their older names."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -75,6 +76,7 @@ def icc(
     fit: Study,
     *,
     counts: Any = None,
+    nested: Mapping[str, Names] | None = None,
     object: Names | None = None,
     within: Names | None = None,
     outcome: Names | None = None,
@@ -97,8 +99,8 @@ def icc(
     0.25
     """
     uncertainty = Uncertainty.of(fit, interval, level)
-    collected = Protocol.of(fit.layout, object=object, within=within)
-    planned = Protocol.of(fit.layout, counts=counts, object=object, within=within)
+    collected = Protocol.of(fit.layout, nested=nested, object=object, within=within)
+    planned = Protocol.of(fit.layout, counts=counts, nested=nested, object=object, within=within)
     if len(planned.facets) > 1:
         raise DesignError(
             f"An ICC needs one facet, and this design has {listing(planned.facets)}. "
