@@ -155,3 +155,9 @@ def test_predicted_votes_match_disjoint_sets_of_real_judges(shared):
         # One judge is matched by construction. Larger panels assume normal items, which these are not.
         assert row.consistency == pytest.approx(seen, abs=0.005 if row.n_judge == 1 else 0.02)
         assert row.consistency_lower < row.consistency < row.consistency_upper
+
+
+def test_no_limit_of_consistency_is_below_random_decisions():
+    example = gt.example("simulated_ordinal")
+    fit = gt.fit(example.data, "score", example.design, family="ordinal")
+    assert 1 / 5 <= oracles.row(gt.consistency(fit, counts={"judge": 1}))["consistency_lower"] < 0.3

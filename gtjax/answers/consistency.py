@@ -12,6 +12,7 @@ from gtjax.answers import coefficient_tables as tables
 from gtjax.answers import scores, votes
 from gtjax.answers.protocol import Protocol
 from gtjax.answers.scores import Interval, Score, Uncertainty, estimate_columns
+from gtjax.declare import latent
 from gtjax.declare.names import Names
 from gtjax.errors import DesignError, is_number, proportion, quote
 from gtjax.results import draws
@@ -163,6 +164,10 @@ def consistency(
             **plan.allocations(),
             **estimate_columns("consistency", answer, np.s_[:, 0]),
         }
+        # Two like panels agree at least as often as two dice with a face for each decision.
+        faces = len(latent.levels(fit.families[score.weights.argmax()])) if cut is None else 2
+        least = np.minimum(1 / faces, columns["consistency"])
+        columns["consistency_lower"] = np.maximum(columns["consistency_lower"], least)
         if cut is not None:
             columns |= estimate_columns("Phi_lambda", answer, np.s_[:, 1])
         frames.append(pd.DataFrame(columns | {"diversity": diversity}))

@@ -89,8 +89,8 @@ class Objects:
         """Each object's label, after those of its strata where they are needed to tell it apart."""
         if self.labels is None:
             raise DataError(
-                "A saved fit, or one made with keep_data=False, does not know the objects' labels. "
-                'Fit the ratings again, or ask for aggregate="mean".'
+                "A saved fit, one made with keep_data=False, or a Model like one, does not know the "
+                'objects\' labels. Fit the ratings again, or ask for aggregate="mean".'
             )
         own = self.labels[[c for c in self.labels if c in self.protocol.object_columns]]
         table = self.labels if own.duplicated().any() else own
