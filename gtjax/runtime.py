@@ -20,17 +20,30 @@ _SMALL = 30_000
 # Arrays are padded to about the first of these, and up to the second by as much as double.
 _SMALLEST, _ROOMY = 2048, 12_000
 _UNOPTIMISED = {"xla_backend_optimization_level": 0}
+# Trying out a GPU's matrix kernels takes far longer than the best of them would save.
+UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+
+
+def device_for(long: bool) -> Any:
+    """Where one fit's work runs. Only `long` work repays compiling for an accelerator."""
+    chosen = jax.config.values["jax_default_device"]
+    if isinstance(chosen, jax.Device):
+        return chosen
+    try:
+        return jax.local_devices(backend=chosen or (None if long else "cpu"))[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves the CPU out.
+        return jax.local_devices()[0]
 
 
 def compiled(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
     """Jit a kernel so that it runs in 64-bit mode whatever the user's setting, NumPy out.
 
     Unoptimised code compiles in about 60% of the time and runs at half the speed. By default the
-    size of the arguments decides; a caller that knows better passes `optimise`. Inside a trace it is
-    just the kernel.
+    size of the arguments decides; a caller that knows better passes `optimise`. It runs where any
+    argument has been placed, or else as short work does. Inside a trace it is just the kernel.
     """
-    optimised = jax.jit(function, static_argnames=static)
-    quick = jax.jit(function, static_argnames=static, compiler_options=_UNOPTIMISED)
+    optimised = jax.jit(function, static_argnames=static, compiler_options=UNTUNED)
+    quick = jax.jit(function, static_argnames=static, compiler_options=UNTUNED | _UNOPTIMISED)
 
     @functools.wraps(function)
     def run(*arguments: Any, optimise: bool | None = None, **keywords: Any) -> Any:
@@ -40,7 +53,7 @@ def compiled(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
         if optimise is None:
             optimise = max(getattr(leaf, "size", 1) for leaf in leaves) > _SMALL
         jitted = optimised if optimise else quick
-        with jax.enable_x64():
+        with jax.enable_x64(), jax.default_device(device_for(long=False)):
             return jax.device_get(jitted(*arguments, **keywords))
 
     return run

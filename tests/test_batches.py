@@ -24,7 +24,7 @@ def test_fit_many_equals_a_loop_of_fits(compilations):
     tables = {f"t{k}": oracles.panel(k, item=10 + 3 * k, judge=2 + k % 3) for k in range(6)}
     tables["gaps"], tables["flat"] = tables["t4"].iloc[2:], tables["t0"].assign(score=1.0)
     ratings = pd.concat(tables, names=["task"]).reset_index(0).sample(frac=1, random_state=0)
-    fits = gt.fit_many(ratings, "score", DESIGN, by="task")
+    fits = gt.fit_many(ratings, "score", DESIGN, by="task", chunk=4)
     frame = fits.to_frame().set_index("task")
     assert not frame.loc["flat", "accepted"]
     assert "do not vary" in frame.loc["flat", "reason"]
@@ -35,7 +35,7 @@ def test_fit_many_equals_a_loop_of_fits(compilations):
         np.testing.assert_allclose(frame.loc[task, ESTIMATES].astype(float), expected, atol=1e-6)
         assert fits[task].deviance == pytest.approx(fit.deviance)
     compilations.clear()
-    gt.fit_many(ratings.assign(score=ratings["score"] ** 3), "score", DESIGN, by="task")
+    gt.fit_many(ratings.assign(score=ratings["score"] ** 3), "score", DESIGN, by="task", chunk=4)
     assert not compilations
 
 
@@ -156,3 +156,20 @@ def test_a_seed_gives_the_same_attempts_on_two_devices_and_in_any_chunks(hosts):
         devices, attempts = json.loads(text.splitlines()[-1])
         assert devices == 2
         np.testing.assert_allclose(attempts, expected, atol=1e-12)
+
+
+def test_a_pilot_of_decisions_replays_and_has_the_closed_form_as_its_truth():
+    final = {"judge": 5}
+    pilot = gt.pilot(
+        MODEL,
+        {"n_items": 30},
+        nsim=3,
+        seed=0,
+        coefficient="consistency",
+        cut=0,
+        target_counts=final,
+    )
+    assert oracles.row(pilot)["truth"] == pytest.approx(0.5 + np.arcsin(1 / 1.24) / np.pi)
+    found = gt.consistency(gt.fit(pilot.replay(2), "score", DESIGN), cut=0, counts=final)
+    for name in ("consistency", "consistency_lower"):
+        assert oracles.row(found)[name] == pytest.approx(pilot.replicates[name][2])

@@ -89,9 +89,11 @@ def real(file: str, outcome: str, design: gt.Design, estimator: str = "pairwise"
     return prepare
 
 
-def piloting(items: int, nsim: int, family: str = "gaussian") -> Work:
+def piloting(items: int, nsim: int, family: str = "gaussian", **options: Any) -> Work:
     known = model(TWO, PILOT, family)
-    return lambda seed: functools.partial(gt.pilot, known, {"n_items": items}, nsim=nsim, seed=seed)
+    return lambda seed: functools.partial(
+        gt.pilot, known, {"n_items": items}, nsim=nsim, seed=seed, **options
+    )
 
 
 def groups(count: int, family: str = "gaussian", kept: float = 1.0) -> Work:
@@ -230,9 +232,16 @@ BATCHES: dict[str, Work] = {
     "pilot, 10,000 attempts of 100 x 4 x 3": piloting(100, 10_000),
     "the same with 100,000 items": piloting(100_000, 10_000),
     "binary pilot, 1,000 attempts": piloting(100, 1000, "binary"),
+    "latent binary pilot, 1,000 attempts": piloting(100, 1000, "binary", scale="latent"),
+    "five-grade pilot, 1,000 attempts": piloting(100, 1000, "ordinal"),
     "fit_many, 1,000 groups": groups(1000),
+    "fit_many, 1,000 binary groups with gaps": groups(1000, "binary", kept=0.9),
     "fit_many, 100 binary groups": groups(100, "binary"),
     "fit_many, 30 groups with gaps": groups(30, kept=0.9),
+    "fit_many, 500 groups with gaps": groups(500, kept=0.9),
+    "bootstrap, 1,000 binary": asking(
+        lambda f: gt.bootstrap(f, nsim=1000, seed=0), family="binary"
+    ),
     "bootstrap, 1,000 parametric": asking(lambda f: gt.bootstrap(f, nsim=1000, seed=0)),
     "bootstrap, 1,000 of items": asking(lambda f: gt.bootstrap(f, nsim=1000, seed=0, kind="items")),
     "Estimator, 100 values of G": estimating(100, False),

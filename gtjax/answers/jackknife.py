@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -20,10 +19,7 @@ MAX_LEFT_OUT = 200
 
 def refits(fit: Fit, level: Codes, levels: int, scale: str | None) -> Iterator[tuple[int, Study]]:
     """Each level with the fit of the other levels' rows, unless those cannot be fitted."""
-    (table, design), recipe = fit.ratings().as_table(), refit.recipe_of(fit)
-    # Only "auto" reaches the pairwise estimator with unordered classes.
-    if fit.estimator == "laplace" or all(family.name != "categorical" for family in fit.families):
-        recipe = replace(recipe, estimator=fit.estimator)
+    (table, design), recipe = fit.ratings().as_table(), refit.pinned_recipe(fit)
     for index in watched(range(levels), levels, "level"):
         with contextlib.suppress(*refit.REFUSALS):
             yield index, refit.like(fit, table[level != index], design, recipe, scale)
@@ -32,9 +28,9 @@ def refits(fit: Fit, level: Codes, levels: int, scale: str | None) -> Iterator[t
 def of_objects(fit: Fit) -> dict[str, np.ndarray]:
     """Packed covariances on each scale without each object, or if many without each group of them."""
     unit, units = fit.ratings().grouping.groups(fit.design.closure(fit.design.objects[-1:]))
-    groups, has_latent = min(units, MAX_LEFT_OUT), "latent" in fit.decomposition.scales
+    groups, has_latent = min(units, MAX_LEFT_OUT), refit.has_latent(fit)
     found = [
-        (study.observed.decomposition.covariances, study.decomposition.covariances)
+        refit.by_scale(study)
         for _, study in refits(fit, unit % groups, groups, None if has_latent else "observed")
         if study.decomposition.dimensions == fit.decomposition.dimensions
     ]
@@ -44,6 +40,5 @@ def of_objects(fit: Fit) -> dict[str, np.ndarray]:
             "BCa limits. Use the bootstrap as it is."
         )
     return {
-        scale: np.stack([linalg.pack(pair[index]) for pair in found], axis=-1)
-        for index, scale in enumerate(("observed", "latent")[: 1 + has_latent])
+        scale: np.stack([linalg.pack(own[scale]) for own in found], axis=-1) for scale in found[0]
     }

@@ -2,62 +2,18 @@
 
 import math
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, ArrayLike, Float
 
 from gtjax.answers.effects import at_estimates
 from gtjax.errors import DesignError, whole_number
 from gtjax.results.fit import Fit
 from gtjax.runtime import compiled
-from gtjax_kernels import blocks, laplace, linalg, sites
-from gtjax_kernels.cone import Point
+from gtjax_kernels import posterior
 
 MAX_DRAWS = 1_000_000
-# Drawing this share from the prior bounds the weights where Laplace's normal is too narrow.
-_FROM_PRIOR = 0.1
 
-
-def log_weights(
-    likelihood: laplace.Likelihood, point: Point, seed: ArrayLike, count: int
-) -> Float[Array, " draw"]:
-    """Logs of weights whose mean is the marginal likelihood over Laplace's approximation to it.
-
-    Laplace's normal is the exact posterior of a quadratic log-likelihood, so one solve turns a
-    draw from the prior into a draw from it, and no prior covariance is inverted.
-    """
-    plan, values = likelihood.plan, laplace.parameters(likelihood, point)
-    zero = jnp.zeros((plan.effects.shape[1], len(values.offsets)))
-    mode = laplace.find_mode(likelihood, values, zero)[0]
-    site = sites.expand(likelihood.ratings, values, mode)
-    (logdet, _), factors = blocks.factorise(plan, values.covariances, site.precision)
-    roots = jnp.tensordot(plan.owners, linalg.square_root(values.covariances[:-1]), (0, 0))
-    site_roots = linalg.square_root(site.precision)
-    # Laplace's log marginal likelihood, less the log-likelihood at the mode.
-    volume = -0.5 * (jnp.vdot(site.slope, mode) + logdet)
-
-    def times(matrices: Array, vectors: Array) -> Array:
-        return jnp.einsum("nde,ne->nd", matrices, vectors)
-
-    def one(key: Array) -> Array:
-        first, second, third = jax.random.split(key, 3)
-        levels = times(roots, jax.random.normal(first, roots.shape[:2]))
-        prior = linalg.take(levels, plan.effects).sum(axis=0)
-        noise = times(site_roots, jax.random.normal(second, zero.shape))
-        normal = prior - blocks.solve(plan, factors, times(site.precision, prior) + noise)
-        step = jnp.where(jax.random.uniform(third) < _FROM_PRIOR, prior - mode, normal)
-        quadratic = jnp.vdot(site.slope - 0.5 * times(site.precision, step), step)
-        exact = sites.expand(likelihood.ratings, values, mode + step).loglik - site.loglik
-        return exact - jnp.logaddexp(
-            math.log(1 - _FROM_PRIOR) + quadratic, math.log(_FROM_PRIOR) + volume
-        )
-
-    return jax.lax.map(one, jax.random.split(jax.random.key(seed), count))
-
-
-_log_weights = compiled(log_weights, "count")
+_log_weights = compiled(posterior.log_weights, "count")
 
 
 def laplace_check(fit: Fit, nsim: int, seed: int) -> pd.Series:

@@ -107,7 +107,7 @@ class Plan(Result):
         shown, notes = frame, []
         if len(frame) > _SHOWN:
             shown = frame[frame["pareto"] | frame["minimum_cost"] | ~frame["pareto"].any()]
-            centre = np.argmax([*shown["minimum_cost"], True])
+            centre = np.argmax([*shown["minimum_cost"], shown["feasible"].any()])
             shown = shown.iloc[max(min(centre - _SHOWN // 2, len(shown) - _SHOWN), 0) :][:_SHOWN]
             notes.append(f"Only some candidates are shown; to_frame() has all {len(frame):,}.")
         verdicts = [~shown["feasible"], shown["minimum_cost"], shown["meets_target"]]

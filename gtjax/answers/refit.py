@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from gtjax.declare.control import Control, Recipe
 from gtjax.declare.design import Design
 from gtjax.declare.family import Family, FamilyLike
@@ -14,6 +16,7 @@ from gtjax.engines.pairing import Pairing
 from gtjax.engines.problem import Problem
 from gtjax.errors import DataError, DesignError, FitError
 from gtjax.panel.panel import build
+from gtjax.results.fit import Fit
 from gtjax.results.study import Study
 
 # What one table among many may raise without stopping the rest.
@@ -23,6 +26,27 @@ REFUSALS = (DataError, DesignError, FitError)
 def recipe_of(study: Study, control: Control | None = None) -> Recipe:
     """A study's options, without the starts that suited its own ratings."""
     return replace(study.recipe, control=control or replace(study.recipe.control, start=None))
+
+
+def pinned_recipe(fit: Fit) -> Recipe:
+    """`recipe_of`, with the estimator that ran. Only "auto" reaches pairs with unordered classes."""
+    nominal = any(family.name == "categorical" for family in fit.families)
+    recipe = recipe_of(fit)
+    return (
+        recipe
+        if nominal and fit.estimator != "laplace"
+        else replace(recipe, estimator=fit.estimator)
+    )
+
+
+def by_scale(study: Study) -> dict[str, np.ndarray]:
+    """A study's covariances as scored, then on any latent scale."""
+    latent = {"latent": study.decomposition.covariances} if has_latent(study) else {}
+    return {"observed": study.observed.decomposition.covariances, **latent}
+
+
+def has_latent(study: Study) -> bool:
+    return "latent" in study.decomposition.scales
 
 
 def families_of(study: Study) -> dict[str, Family]:

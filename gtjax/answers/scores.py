@@ -15,11 +15,14 @@ from gtjax.results.bootstrap import Bootstrap
 from gtjax.results.decomposition import Decomposition, Measure
 from gtjax.results.layout import Layout
 from gtjax.results.study import Study, require_study
-from gtjax.runtime import compiled, padded_size
+from gtjax.runtime import compiled, on_host, padded_size
 from gtjax_kernels import coefficients, linalg
 from gtjax_kernels.coefficients import Answer
 
 Interval = str | Bootstrap | None
+
+# Up to this many are worked through on the host in less time than compiling takes.
+_FEW_ALLOCATIONS = 200
 
 _study = compiled(coefficients.study, "level")
 
@@ -74,11 +77,11 @@ class Uncertainty:
         )
         answer = kernel(*padded, *measure, *more, level=self.level, optimise=rows > 500)
         answer = Answer(*(field[:rows] for field in answer))
-        return self.shown(answer, known=not np.isnan(measure.vcov[0, 0]))
+        return self.shown(answer, measure)
 
-    def shown(self, answer: Answer, known: bool = True) -> Answer:
+    def shown(self, answer: Answer, measure: Measure | None = None) -> Answer:
         """A kernel always gives limits. Blank those that were not asked for, or are not known."""
-        if self.interval is None or not known:
+        if self.interval is None or (measure and np.isnan(measure.vcov[0, 0])):
             return answer._replace(lower=answer.lower * np.nan, upper=answer.upper * np.nan)
         return answer
 
@@ -113,10 +116,16 @@ class Score:
 
     def coefficients(self, weights: np.ndarray, uncertainty: Uncertainty) -> Answer:
         """G and Phi for each allocation's source weights."""
-        kernel, interval = _study, uncertainty.interval
+        interval, measure = uncertainty.interval, uncertainty.measure(self, self.forms)
         if isinstance(interval, Bootstrap) and interval.left_out:
-            kernel = functools.partial(_study, left_out=self.forms @ interval.left_out[self.scale])
-        return uncertainty.run(kernel, (weights,), uncertainty.measure(self, self.forms))
+            left_out = self.forms @ interval.left_out[self.scale]
+            return uncertainty.run(
+                functools.partial(_study, left_out=left_out), (weights,), measure
+            )
+        if len(weights) > _FEW_ALLOCATIONS:
+            return uncertainty.run(_study, (weights,), measure)
+        answer = on_host(coefficients.study)(weights, *measure, uncertainty.level)
+        return uncertainty.shown(answer, measure)
 
 
 def estimate_columns(name: str, answer: Answer, index: Any) -> dict[str, np.ndarray]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -106,18 +105,13 @@ def _from_ratings(
     fit: Fit, panels: "_Simulated | _Resampled", nsim: int, seed: int, chunk: int | None
 ) -> dict[str, np.ndarray]:
     """The accepted refits' covariances on each scale."""
-    has_latent, recipe = "latent" in fit.decomposition.scales, refit.recipe_of(fit)
-    if has_latent and fit.decomposition.scales.count("observed") == sum(
-        not f.is_discrete for f in fit.families
-    ):
-        recipe = replace(recipe, estimator=fit.estimator)
+    has_latent, recipe = refit.has_latent(fit), refit.pinned_recipe(fit)
 
     def random(attempt: int) -> np.random.Generator:
         return np.random.default_rng([seed, attempt])
 
-    parts = {"observed": fit.observed.decomposition, "latent": fit.decomposition}
-    scales, accepted = list(parts)[: 1 + has_latent], np.zeros(nsim, bool)
-    drawn = [np.empty((nsim, *parts[scale].covariances.shape)) for scale in scales]
+    scales, accepted = refit.by_scale(fit), np.zeros(nsim, bool)
+    drawn = [np.empty((nsim, *own.shape)) for own in scales.values()]
     if templates.is_worthwhile(nsim, chunk):
         template = panels.template(recipe, has_latent, chunk)
         if template and template.problem.layout.sources == fit.sources:
@@ -129,10 +123,8 @@ def _from_ratings(
             found = refit.like(fit, table, panels.design, recipe, scale)
             if found.decomposition.dimensions == fit.decomposition.dimensions:
                 accepted[attempt] = True
-                for own, part in zip(
-                    drawn, (found.observed.decomposition, found.decomposition), strict=False
-                ):
-                    own[attempt] = part.covariances
+                for own, part in zip(drawn, refit.by_scale(found).values(), strict=True):
+                    own[attempt] = part
     return {scale: own[accepted] for scale, own in zip(scales, drawn, strict=True)}
 
 

@@ -11,13 +11,13 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gtjax.errors import whole_number
-from gtjax.runtime import watched
+from gtjax.runtime import UNTUNED, watched
 
 T = TypeVar("T")
 
 # A vmapped search waits for its slowest row, so a CPU does best on few; a GPU needs many.
 _CPU_ROWS, _GPU_ROWS = 256, 65_536
-_CPU_BYTES, _GPU_BYTES = 2.5e8, 4e9
+_CPU_BYTES = 2.5e8
 
 
 @functools.lru_cache(maxsize=64)
@@ -27,13 +27,18 @@ def _sharded(kernel: Callable[..., Any], options: Hashable, mesh: Mesh) -> Calla
             return jax.vmap(lambda one: kernel(one, *shared, options))(own)
 
     if mesh.size == 1:
-        return jax.jit(rows)
+        return jax.jit(rows, compiler_options=UNTUNED)
     # Under plain jit, every step of the search would wait for all the devices.
     split, whole = PartitionSpec("rows"), PartitionSpec()
     mapped = jax.shard_map(
         rows, mesh=mesh, in_specs=(split, whole), out_specs=split, check_vma=False
     )
-    return jax.jit(mapped, out_shardings=NamedSharding(mesh, whole))
+    return jax.jit(mapped, out_shardings=NamedSharding(mesh, whole), compiler_options=UNTUNED)
+
+
+def _accelerator_bytes() -> float:
+    """A chunk's share of what JAX may use. Two chunks are under way at once."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 16e9) / 4
 
 
 def run(
@@ -51,7 +56,7 @@ def run(
     """
     mesh = Mesh(np.array(jax.devices()), ("rows",))
     on_cpu = jax.default_backend() == "cpu"
-    most, budget = (_CPU_ROWS, _CPU_BYTES) if on_cpu else (_GPU_ROWS, _GPU_BYTES)
+    most, budget = (_CPU_ROWS, _CPU_BYTES) if on_cpu else (_GPU_ROWS, _accelerator_bytes())
     # Powers of sixteen, so that few sizes are ever compiled.
     enough = 16 ** -(-(-(-count // mesh.size)).bit_length() // 4)
     each = max(min(most, enough, 1 << int(np.log2(budget / row_bytes + 1))), 1)
@@ -75,11 +80,10 @@ def run(
         with jax.enable_x64():
             return jax.device_get(function(place(rows(picks), "rows"), placed))
 
-    # One CPU device leaves cores idle on matrices this small. Several must be called in order.
-    starts, workers = (
-        range(0, count, size),
-        min(os.cpu_count() or 1, 8) if mesh.size == 1 and on_cpu else 1,
-    )
+    # One CPU device leaves cores idle on matrices this small, and a GPU would wait for its next
+    # chunk. Several devices must be called in order.
+    workers = 1 if mesh.size > 1 else min(os.cpu_count() or 1, 8 if on_cpu else 2)
+    starts = range(0, count, size)
     pool = ThreadPoolExecutor(workers)
     try:
         done = [one(0), *watched(pool.map(one, starts[1:]), len(starts) - 1, "chunk")]

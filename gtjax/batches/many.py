@@ -35,6 +35,8 @@ from gtjax_kernels.coefficients import Answer
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# Fewer complete Gaussian groups than this are fitted sooner than their batch compiles.
+_FEWEST_COMPLETE = 50
 _ESTIMATES = [name + suffix for name in ("G", "Phi") for suffix in ("", "_se", "_lower", "_upper")]
 
 
@@ -220,7 +222,9 @@ class _Job:
         labelled = np.array([family.is_discrete for family in self.grids.families.values()])
         if scale == "latent" and not all(labelled[score != 0].any() for score in self.scores):
             return
-        if not labelled.any():
+        if not labelled.any() and templates.is_worthwhile(
+            self.grids.full.sum(), self.chunk, _FEWEST_COMPLETE
+        ):
             yield from self._from_mean_squares()
         for sizes, members in self.grids.padded(~self.grids.full | labelled.any()):
             if templates.is_worthwhile(len(members), self.chunk):

@@ -1,59 +1,28 @@
 """`gt.pilot`: how large must a pilot be to pin a coefficient down?"""
 
-import functools
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gtjax.answers import grid as grids
 from gtjax.answers import refit, scores, simulate
+from gtjax.answers.consistency import consistency
 from gtjax.answers.generator import Generator
 from gtjax.answers.protocol import Protocol, require_keywords
-from gtjax.answers.scores import Score, Uncertainty
-from gtjax.batches import balanced, templates
+from gtjax.answers.scores import Uncertainty
+from gtjax.batches import balanced
+from gtjax.batches.attempts import Candidate, Refits
 from gtjax.batches.pilot_tables import Pilot
-from gtjax.batches.templates import Template
-from gtjax.declare.control import Control, Recipe
+from gtjax.declare.control import Control
 from gtjax.declare.design import REPLICATES
 from gtjax.errors import DesignError, is_number, proportion, quote, require_choice, whole_number
-from gtjax.panel.grouping import Grouping
 from gtjax.results.study import Study, require_study
-from gtjax.runtime import watched
-from gtjax_kernels.coefficients import Answer
 
 MAX_PILOTS = 1_000
 # Attempts in all: of those that need only mean squares, and of those that need ratings.
 MAX_ATTEMPTS, MAX_REFITS = 10_000_000, 100_000
-
-
-@dataclass(frozen=True, eq=False)
-class _Design:
-    """One candidate pilot, and the way its attempts are drawn."""
-
-    study: Study
-    generator: Generator
-    n_items: int
-    counts: dict[str, int]
-    seed: tuple[int, int]
-    sampler: balanced.Sampler | None
-
-    def rater(self) -> simulate.Rater:
-        codes = simulate.rows(self.study, self.n_items, self.counts)
-        return simulate.Rater(self.study, self.generator, codes)
-
-    def values(self, rater: simulate.Rater, attempt: int) -> np.ndarray:
-        if self.sampler:
-            return self.sampler.ratings(attempt)
-        return rater.values(np.random.default_rng([*self.seed, attempt]))
-
-    def ratings(self, attempt: int, rater: simulate.Rater | None = None) -> pd.DataFrame:
-        rater = rater or self.rater()
-        columns = simulate.outcome_columns(self.study, self.values(rater, attempt))
-        return pd.DataFrame(simulate.id_columns(self.study, rater.codes) | columns)
 
 
 def pilot(
@@ -63,6 +32,7 @@ def pilot(
     nsim: int,
     seed: int,
     coefficient: str = "G",
+    cut: float | None = None,
     width_target: float | None = None,
     target_counts: Mapping[str, int] | None = None,
     assurance: float = 0.8,
@@ -85,6 +55,8 @@ def pilot(
         `n_items` and any facets' counts, as lists to be crossed or a table of rows.
     nsim, seed
         Attempts for each pilot. The same seed gives the same attempts on any devices.
+    coefficient, cut
+        ``"G"``, ``"Phi"``, or ``"consistency"`` with any pass mark.
     width_target
         The widest interval that counts as a success.
     target_counts
@@ -106,7 +78,11 @@ def pilot(
     [False, True]
     """
     require_study(fit)
-    require_choice(coefficient, ("G", "Phi"), "coefficient")
+    require_choice(coefficient, ("G", "Phi", "consistency"), "coefficient")
+    if cut is not None and coefficient != "consistency":
+        raise DesignError(
+            'cut= is the pass mark of coefficient="consistency". Set that, or leave it out.'
+        )
     require_choice(interval, ("pivotal", "delta"), "interval")
     nsim, seed = whole_number(nsim, "nsim"), whole_number(seed, "seed", least=0)
     if width_target is not None and not (is_number(width_target) and 0 < width_target <= 1):
@@ -124,10 +100,32 @@ def pilot(
     target = Protocol.of(fit.layout, counts=target_counts, **question).on(score.layout)
     if target.rows > 1:
         raise DesignError("target_counts is one final panel: one count for each facet.")
-    designs = _designs(fit, grid, generator, seed, nsim)
-    column = ("G", "Phi").index(coefficient)
-    chosen = functools.partial(scores.single, outcome=outcome, weights=weights, scale=scale)
-    refits = _Refits(fit, recipe, chosen, target.weights, column, uncertainty, nsim, chunk)
+    column = {"G": 0, "Phi": 1}.get(coefficient)
+    designs = _candidates(fit, grid, generator, seed, nsim, needs_ratings=column is None)
+
+    def read(study: Study) -> list[float]:
+        if column is not None:
+            own = scores.single(study, outcome, weights, scale)
+            estimate, _, *limits = own.coefficients(target.weights, uncertainty)
+            return [float(field[0, column]) for field in (estimate, *limits)]
+        # The final panel is the one first collected, whatever this pilot's counts.
+        counts = {
+            name: max(round(target.count(name)[0]), 1) for name in [*target.facets, REPLICATES]
+        }
+        keywords: Any = {
+            "outcome": score.outcome,
+            "weights": weights,
+            "scale": scale,
+            "level": level,
+        }
+        found = consistency(
+            study, cut=cut, counts=counts, interval=interval, **keywords, **question
+        )
+        row = found.to_frame().set_index("outcome").loc[score.outcome]
+        return [row[f"consistency{suffix}"] for suffix in ("", "_lower", "_upper")]
+
+    truth = read(generator.study(fit))[0]
+    refits = Refits(fit, recipe, score, target.weights, column, read, uncertainty, nsim, chunk)
     attempts = [refits.attempts(design, designs) for design in designs]
 
     sizes = pd.DataFrame(
@@ -135,11 +133,6 @@ def pilot(
     )
     per_item = [f"n_{name}" for name in (*fit.design.facets, REPLICATES)]
     sizes["total_ratings"] = sizes["n_items"] * sizes[per_item].prod(axis=1)
-    truth = (
-        chosen(generator.study(fit))
-        .coefficients(target.weights, Uncertainty(None))
-        .estimate[0, column]
-    )
     return Pilot.of(
         fit,
         target,
@@ -153,100 +146,9 @@ def pilot(
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Refits:
-    """How attempts are fitted, and the coefficient that is taken from each."""
-
-    study: Study
-    recipe: Recipe
-    score_of: Callable[[Study], Score]
-    weights: np.ndarray
-    column: int
-    uncertainty: Uncertainty
-    nsim: int
-    chunk: int | None
-
-    def attempts(self, design: _Design, every: list[_Design]) -> pd.DataFrame:
-        """The record of one pilot's attempts."""
-        limits, reasons = np.full((self.nsim, 3), np.nan), {}
-        accepted, score = np.zeros(self.nsim, bool), self.score_of(self.study)
-        if together := self._together(design, every, score):
-            accepted, (estimate, _, lower, upper) = together
-            found = np.stack([field[:, 0, self.column] for field in (estimate, lower, upper)], 1)
-            limits = np.where(accepted[:, None], found, np.nan)
-        left = np.flatnonzero(~accepted).tolist()
-        if design.sampler:
-            reasons = dict.fromkeys(left, "The fit was not accepted.")
-        elif left:
-            rater = design.rater()
-            for attempt in watched(left, len(left), "attempt"):
-                try:
-                    limits[attempt] = self._alone(design.ratings(attempt, rater), score.scale)
-                except refit.REFUSALS as error:
-                    reasons[attempt] = str(error)
-        texts = {text: code for code, text in enumerate(dict.fromkeys(["", *reasons.values()]))}
-        codes = np.zeros(self.nsim, int)
-        codes[list(reasons)] = [texts[text] for text in reasons.values()]
-        frame = pd.DataFrame({"accepted": codes == 0})
-        frame[["estimate", "lower", "upper"]] = limits
-        return frame.assign(reason=pd.Index(list(texts)).take(codes))
-
-    def _alone(self, ratings: pd.DataFrame, scale: str) -> list[float]:
-        study = refit.like(self.study, ratings, self.study.design, self.recipe, scale)
-        estimate, _, lower, upper = self.score_of(study).coefficients(
-            self.weights, self.uncertainty
-        )
-        return [float(field[0, self.column]) for field in (estimate, lower, upper)]
-
-    def _together(
-        self, design: _Design, every: list[_Design], score: Score
-    ) -> tuple[Any, Answer] | None:
-        study, sampler = self.study, design.sampler
-        if sampler:
-            batch = balanced.Batch.of(
-                study.layout, study.outcomes, self.recipe, score.forms, self.uncertainty, self.chunk
-            )
-            found = batch.drawn(sampler, batch.shape(sampler.plan, self.weights[0]), self.nsim)
-            assert found.answer is not None
-            return found.converged, found.answer
-        # Pilots that differ only in their items share a template, unless that changes their calls.
-        alike = [own for own in every if own.counts == design.counts and not own.sampler]
-        alike = [design] if study.design.batch else alike
-        if not templates.is_worthwhile(self.nsim * len(alike), self.chunk):
-            return None
-        template, values = self._template(design, alike, score.scale == "latent")
-        if template is None or template.problem.layout.sources != study.sources:
-            return None
-        answers = template.answers(
-            values, self.nsim, [score.weights], self.uncertainty, self.weights
-        )
-        return answers.sound, answers.answer
-
-    def _template(
-        self, pilot: _Design, alike: list[_Design], latent: bool
-    ) -> tuple[Template | None, templates.Values]:
-        design, families, rater = self.study.design, refit.families_of(self.study), pilot.rater()
-        values = functools.partial(pilot.values, rater)
-        if len(alike) == 1:
-            ids = simulate.id_columns(self.study, rater.codes)
-            return Template.of(
-                design, ids, families, self.recipe, False, latent, self.chunk
-            ), values
-        labels = {c: (rater.codes[c], int(rater.codes[c].max()) + 1) for c in design.columns}
-        seats = templates.seated(design, Grouping.of(design, labels))[0]
-        sizes, axis = (
-            [int(own.max()) + 1 for own in seats],
-            design.columns.index(design.objects[-1]),
-        )
-        strata = math.prod(pilot.counts.get(column, 1) for column in design.closure(design.objects))
-        objects = [-(-own.n_items // strata) for own in alike]
-        padded = templates.padded_objects(objects, math.prod(sizes) // sizes[axis])
-        sizes[axis] = int(padded[alike.index(pilot)])
-        template = Template.grid(design, sizes, families, self.recipe, latent, self.chunk)
-        return template, lambda attempt: templates.on_grid(values(attempt), seats, sizes)
-
-
-def _designs(study: Study, grid: Any, generator: Generator, seed: int, nsim: int) -> list[_Design]:
+def _candidates(
+    study: Study, grid: Any, generator: Generator, seed: int, nsim: int, needs_ratings: bool
+) -> list[Candidate]:
     design, layout = study.design, study.layout
     names = [
         *(c for c in design.columns if c != design.objects[-1]),
@@ -265,7 +167,9 @@ def _designs(study: Study, grid: Any, generator: Generator, seed: int, nsim: int
         raise DesignError(
             f"The grid has {len(columns['n_items']):,} pilots; the limit is {MAX_PILOTS:,}."
         )
-    plain = not (design.batch or any(family.is_discrete for family in study.families))
+    plain = not (
+        needs_ratings or design.batch or any(family.is_discrete for family in study.families)
+    )
     designs = []
     for row, n_items in enumerate(map(int, columns.pop("n_items"))):
         given = {name: int(values[row]) for name, values in columns.items()}
@@ -280,7 +184,7 @@ def _designs(study: Study, grid: Any, generator: Generator, seed: int, nsim: int
         ):
             plan = balanced.plan_of(layout, above | inner | {design.objects[-1]: each})
             sampler = balanced.Sampler(plan, generator, seed, row)
-        designs.append(_Design(study, generator, n_items, above | inner, (seed, row), sampler))
+        designs.append(Candidate(study, generator, n_items, above | inner, (seed, row), sampler))
     limit = MAX_ATTEMPTS if all(own.sampler for own in designs) else MAX_REFITS
     if nsim * len(designs) > limit:
         raise DesignError(

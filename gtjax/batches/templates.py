@@ -37,7 +37,7 @@ from gtjax_kernels.coefficients import Answer
 Values = Callable[[int], np.ndarray]
 
 # With fewer fits than this, compiling the batch takes longer than fitting them in turn.
-FEWEST = 400
+FEWEST = 300
 # A panel with more rows keeps a device busy by itself.
 _MOST_ROWS = 65_536
 # Panels up to this many rows share the largest one's template, since compiling costs more than padding.
@@ -46,8 +46,8 @@ _SHARED_ROWS = 8192
 SPARSEST = 4
 
 
-def is_worthwhile(count: int, chunk: int | None) -> bool:
-    return count >= FEWEST or chunk is not None
+def is_worthwhile(count: int, chunk: int | None, fewest: int = FEWEST) -> bool:
+    return count >= fewest or chunk is not None
 
 
 def padded_objects(objects: Sequence[int] | np.ndarray, rows_each: int) -> np.ndarray:

@@ -117,7 +117,7 @@ def _pilot(options: Namespace) -> None:
         fit,
         {"n_items": grid.pop("items", [30, 60, 120, 240]), **grid},
         target_counts=arguments.counts_of(options.counts) or None,
-        **arguments.given(options, "nsim", "seed", "coefficient", "width_target"),
+        **arguments.given(options, "nsim", "seed", "coefficient", "cut", "width_target"),
         **_question(options, fit),
     )
     output.show(options, {"pilot": pilot}, fit, figure=pilot)

@@ -172,7 +172,7 @@ def _add_plan(parser: argparse.ArgumentParser) -> None:
 
 def _add_pilot(parser: argparse.ArgumentParser) -> None:
     group = _add_question(parser)
-    _add_grid(group, "n_items=30,60,120 judge=3,4; --counts is the final panel")
+    _add_grid(group, "n_items=30,60,120 judge=3,4; --counts is the final panel", "consistency")
     group.add_argument("--width-target", type=float, metavar="W", help="the widest useful interval")
     group.add_argument("--nsim", type=int, default=500, metavar="N", help="attempts (default 500)")
     group.add_argument("--seed", type=int, default=0)

@@ -19,7 +19,7 @@ from gtjax_kernels import cone, linalg, search
 from gtjax_kernels.laplace import MAX_LATENT_VARIANCE, Mode
 from gtjax_kernels.search import Optimum
 
-_STEPS = search.begin, search.advance, search.settle
+_STEPS: tuple[Any, ...] = search.begin, search.advance, search.settle
 # L-BFGS is optax's, which needs JAX's arrays.
 _COMPILED_STEPS = [compiled(step, "method") for step in _STEPS]
 _curvature = on_host(cone.curvature)

@@ -12,12 +12,13 @@ from gtjax.engines import encoding, tiling
 from gtjax.engines.moments import Likeness
 from gtjax.engines.problem import Problem, require_memory
 from gtjax.errors import quote
-from gtjax.runtime import Progress, compiled
+from gtjax.runtime import Progress, compiled, device_for
 from gtjax_kernels import laplace, linalg, sites
 
 # Work is measured as the plan's bytes times Hessian columns; 1e9 takes about a second.
 _WORK_PER_CALL = 6e9
 _LONG = 3e9
+_WORTH_AN_ACCELERATOR = 1e10
 
 _evaluate = compiled(laplace.evaluate)
 
@@ -58,8 +59,10 @@ class Objective:
             *self.likeness,
             xp.concatenate([np.zeros(0), *gap_counts]),
         )
+        self.work = self.tiling.bytes * problem.constraints.cone.held.size
+        device = device_for(long=self.work > _WORTH_AN_ACCELERATOR)
         with jax.enable_x64():
-            self.likelihood = jax.device_put(likelihood) if xp is np else likelihood
+            self.likelihood = jax.device_put(likelihood, device) if xp is np else likelihood
         self.scaling = xp.diag(linalg.congruence(xp.diag(self.units.spread)))
         self.cone = problem.constraints.cone._replace(
             held=problem.constraints.cone.held / self.scaling
@@ -71,7 +74,7 @@ class Objective:
     @property
     def is_slow(self) -> bool:
         """Whether the Hessian will take longer than compiling does."""
-        return self.tiling.bytes * self.cone.held.size > _LONG
+        return self.work > _LONG
 
     def point(self, covariances: Any, coef: Any) -> Any:
         """Covariances and locations in the user's units, as a point in working ones."""

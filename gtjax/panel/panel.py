@@ -168,8 +168,11 @@ def columns_of(
         )
     if is_array(data):
         data = _long_table(data, names, design, more)
+    calls_ids = (design.batch and design.batch.id) or ()
     wanted = [*more, *design.columns, *names, *(design.batch.columns if design.batch else ())]
-    columns = frames.select(data, list(dict.fromkeys(wanted)), ids=[*more, *design.columns])
+    columns = frames.select(
+        data, list(dict.fromkeys(wanted)), ids=[*more, *design.columns, *calls_ids]
+    )
     if not 0 < len(columns[names[0]]) <= MAX_ROWS:
         raise DataError(
             f"The table has {len(columns[names[0]]):,} rows; a fit takes 1 to {MAX_ROWS:,}. "

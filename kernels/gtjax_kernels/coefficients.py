@@ -2,14 +2,16 @@
 
 import functools
 import math
+import statistics
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from gtjax_kernels import linalg
+from gtjax_kernels import flow, linalg
 
 # Allocations evaluated together: their draws then stay in cache.
 CHUNK = 64
@@ -33,9 +35,9 @@ def canonical_forms(
     the mean eigenvalue of inv(U + E) U, whatever the reference class. Holding the directions
     fixed changes neither that mean nor its first derivatives.
     """
-    sums = linalg.unpack(jnp.cumsum(weights @ jax.lax.stop_gradient(components), axis=0))
+    sums = linalg.unpack((weights @ linalg.frozen(components)).cumsum(axis=0))
     values, vectors = linalg.eigh(sums[1:])
-    whitening = vectors * jax.lax.rsqrt(values)[:, None, :]
+    whitening = vectors * values[:, None, :] ** -0.5
     directions = (whitening @ linalg.eigh(whitening.mT @ sums[:1] @ whitening)[1]).mT
     return linalg.pack(directions[..., :, None] * directions[..., None, :])
 
@@ -51,11 +53,12 @@ def coefficients(
     further error in an absolute score. Flooring those sums, and not each component, is what keeps
     intervals honest when drawn components are negative.
     """
-    sums = jnp.tensordot(weights, components, axes=1)
-    sums = sums[:, None] if forms is None else jnp.einsum("cke,pe...->pck...", forms, sums)
-    universe, relative, further = jnp.where(sums > 0, sums, 0.0)
-    totals = universe + relative + jnp.stack([jnp.zeros_like(further[0]), further[-1]])
-    return jnp.mean(universe / jnp.where(totals > 0, totals, 1.0), axis=1)
+    xp = linalg.namespace(components, weights)
+    sums = xp.tensordot(weights, components, axes=1)
+    sums = sums[:, None] if forms is None else xp.einsum("cke,pe...->pck...", forms, sums)
+    universe, relative, further = xp.where(sums.real > 0, sums, 0.0)
+    totals = universe + relative + xp.stack([xp.zeros_like(further[0]), further[-1]])
+    return xp.mean(universe / xp.where(totals.real > 0, totals, 1.0), axis=1)
 
 
 def chi_square_quantiles(
@@ -96,9 +99,23 @@ def _lower_quantile(draws: Float[Array, "k draw"], probability: float) -> Float[
     """Hazen's quantile, by selection: XLA sorts slowly on CPU, and selects fastest in float32."""
     position = max(probability * draws.shape[-1] - 0.5, 0.0)
     below = math.floor(position)
-    order = jax.lax.top_k(-draws.astype(jnp.float32), below + 2)[1]
-    pair = jnp.take_along_axis(draws, order[:, below:], axis=-1)
+    if linalg.namespace(draws) is np:
+        pair: Any = np.sort(draws)[:, below : below + 2]
+    else:
+        order = jax.lax.top_k(-draws.astype(jnp.float32), below + 2)[1]
+        pair = jnp.take_along_axis(draws, order[:, below:], axis=-1)
     return pair[:, 0] + (position - below) * (pair[:, 1] - pair[:, 0])
+
+
+def _jacobian(function: Callable[[Array], Array], point: Any) -> Float[Array, "k parameter"]:
+    """On the host by complex steps, which are exact too: the function takes them as its draws."""
+    if linalg.namespace(point) is jnp:
+        return jax.jacrev(function)(point).reshape(-1, point.size)
+    step = 1e-20 * abs(point).max()
+    return (
+        function(point[..., None] + 1j * step * np.eye(point.size).reshape(*point.shape, -1)).imag
+        / step
+    )
 
 
 def bca_limits(
@@ -135,26 +152,27 @@ def answer(
     `draws`, widened to hold the estimate; without draws they are Wald limits on the logit,
     or the log. With `left_out`, the components without each object, they are BCa limits.
     """
-    estimate = function(components)
-    jacobian = jax.jacrev(function)(components).reshape(len(estimate), -1)
-    se = jnp.sqrt(jnp.maximum(jnp.sum((jacobian @ vcov) * jacobian, axis=-1), 0.0))
-    se = jnp.where(estimate > 0, se, jnp.nan)
+    xp, estimate = linalg.namespace(components), function(components)
+    jacobian = _jacobian(function, components)
+    se = xp.sqrt(xp.maximum(xp.sum((jacobian @ vcov) * jacobian, axis=-1), 0.0))
+    se = xp.where(estimate > 0, se, np.nan)
     tail = (1.0 - level) / 2.0
+    reach = -statistics.NormalDist().inv_cdf(tail) * se / estimate
     if draws is None and not bounded:
-        factor = jnp.exp(-jax.scipy.special.ndtri(tail) * se / estimate)
-        return Answer(estimate, se, estimate / factor, estimate * factor)
+        return Answer(estimate, se, estimate / xp.exp(reach), estimate * xp.exp(reach))
     if draws is None:
-        reach = -jax.scipy.special.ndtri(tail) * se / (estimate * (1.0 - estimate))
-        reach = jnp.where(estimate < 1, reach, 0.0)
-        logit = jax.scipy.special.logit(estimate)
-        return Answer(estimate, se, jax.nn.sigmoid(logit - reach), jax.nn.sigmoid(logit + reach))
+        reach = xp.where(estimate < 1, reach / (1.0 - estimate), 0.0)
+        lower, upper = (
+            estimate / (estimate + (1.0 - estimate) * xp.exp(r)) for r in (reach, -reach)
+        )
+        return Answer(estimate, se, lower, upper)
     drawn = function(draws)
     if left_out is None:
-        lower, negated = jnp.split(_lower_quantile(jnp.concatenate([drawn, -drawn]), tail), 2)
+        lower, negated = _lower_quantile(xp.concatenate([drawn, -drawn]), tail).reshape(2, -1)
         upper = -negated
     else:
         lower, upper = bca_limits(estimate, drawn, function(left_out), level)
-    return Answer(estimate, se, jnp.minimum(lower, estimate), jnp.maximum(upper, estimate))
+    return Answer(estimate, se, xp.minimum(lower, estimate), xp.maximum(upper, estimate))
 
 
 def study(
@@ -174,7 +192,7 @@ def study(
         function = functools.partial(coefficients, weights=row, forms=forms)
         return answer(function, components, vcov, draws, level, left_out=left_out)
 
-    return jax.lax.map(one, weights, batch_size=CHUNK)
+    return flow.each(one, weights, CHUNK)
 
 
 def errors(

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from gtjax_kernels import linalg
+
 State = TypeVar("State")
 
 
@@ -38,3 +40,10 @@ def choose(condition: Any, if_true: State, if_false: State) -> State:
     if _is_traced(condition):
         return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
     return if_true if condition else if_false
+
+
+def each(function: Callable[[Any], State], rows: Any, together: int) -> State:
+    """Stack a function's results over rows. A trace takes some of them `together`."""
+    if _is_traced(rows):
+        return jax.lax.map(function, rows, batch_size=together)
+    return jax.tree.map(lambda *parts: linalg.namespace(*parts).stack(parts), *map(function, rows))

@@ -58,10 +58,6 @@ def parameters(likelihood: Likelihood, point: Point) -> Parameters:
     return Parameters(covariances, rest[:dimension], rest[dimension:])
 
 
-def _times(precisions: blocks.Precisions, values: Slots) -> Slots:
-    return jnp.sum(precisions * values[:, None, :], axis=-1)
-
-
 class _Climb(NamedTuple):
     """A point on the way to the mode, and the step that is being tried from it."""
 
@@ -110,9 +106,9 @@ def find_mode(
             lambda: (factorise(site.precision), site.precision),
             lambda: (state.factors, state.precision),
         )
-        linear = site.slope + _times(precision, effects)
+        linear = site.slope + linalg.times(precision, effects)
         target = blocks.solve(plan, factors, linear)
-        step, slope_step = target - effects, linear - _times(precision, target) - slope
+        step, slope_step = target - effects, linear - linalg.times(precision, target) - slope
         error = jnp.max(jnp.abs(linalg.take(step, ratings.slot)))
         slow = (error > 0.3 * state.error) | (error > 0.5)
         shared: Any = {"factors": factors, "precision": precision, "steps": state.steps + 1}
@@ -169,7 +165,7 @@ def _at_mode(likelihood: Likelihood, point: Point, effects: Slots) -> tuple[Poin
     if not ratings.gaussian:
         sensitivity = pull_back(sites.Site(jnp.zeros(()), response, marginals))[1]
         response = blocks.solve(plan, factors, sensitivity)
-        partner = sensitivity - _times(site.precision, response)
+        partner = sensitivity - linalg.times(site.precision, response)
     through_sites = pull_back(sites.Site(-2.0 * jnp.ones(()), response, marginals))[0]
     both = jnp.concatenate([site.slope, partner - site.slope], axis=1)
     left, right = jnp.split(blocks.level_sums(plan, both), 2, axis=1)
@@ -213,8 +209,8 @@ def evaluate(
         changes = jnp.tensordot(
             plan.owners, parameters(likelihood, direction).covariances[:-1], (0, 0)
         )
-        pushed = linalg.take(_times(changes, sums), plan.effects).sum(axis=0)
-        linear = change_slope(direction) - _times(site.precision, pushed)
+        pushed = linalg.take(linalg.times(changes, sums), plan.effects).sum(axis=0)
+        linear = change_slope(direction) - linalg.times(site.precision, pushed)
         moved = pushed + blocks.solve(plan, factors, linear)
         return products.at[index].set(change_gradient(direction, moved))
 

@@ -237,6 +237,13 @@ def product(
     return left @ right
 
 
+def times(
+    matrices: Float[Array, "n dim dim"], vectors: Float[Array, "n dim"]
+) -> Float[Array, "n dim"]:
+    """Each matrix times its vector."""
+    return jnp.sum(matrices * vectors[:, None, :], axis=-1)
+
+
 def diagonal(matrices: Float[Array, "*batch n n"]) -> Float[Array, "*batch n"]:
     """The diagonals, as a strided slice, which compiles faster than a gather."""
     if namespace(matrices) is np:

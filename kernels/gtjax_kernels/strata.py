@@ -76,7 +76,8 @@ def _curvature(
     loadings: Any,
 ) -> Matrix:
     """The quadratic form tr(P X Q X) in a change X to each expectation, spread over the sources."""
-    basis, (strata, sources) = linalg.symmetric_basis(inverse.shape[-1])[None], loadings.shape
+    strata, sources = loadings.shape
+    basis: Any = linalg.symmetric_basis(inverse.shape[-1])[None]
     blocks = linalg.pack(linalg.product(linalg.product(inverse[:, None], basis), other[:, None]))
     spread = (df[:, None] * loadings).T @ (loadings[:, None, :, None] * blocks[:, :, None]).reshape(
         strata, -1
