@@ -6,10 +6,12 @@ A `chunk` asks for the device however few the fits are.
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import gtjax as gt
 import oracles
 from gtjax.answers import refit
+from gtjax.batches.drawing import Random, key_of
 
 ONE = gt.Design("item", ["judge"])
 TWO = gt.Design("item", ["judge", "prompt"])
@@ -67,7 +69,7 @@ def test_groups_of_different_sizes_with_gaps(known, options, tolerance, in_turn)
 
 
 PILOTS = {
-    "binary": (model(ONE, "binary"), [20, 33], 1e-7),
+    "grades": (model(ONE, LOGIT), [20, 33], 1e-7),
     "ragged strata": (model(STRATA, topic=3), [20, 31], 1e-4),
     "calls": (model(CALLS), [30], 1e-6),
 }
@@ -114,3 +116,13 @@ def test_drawn_scores_may_leave_the_declared_range():
 def test_an_unknown_keyword_is_named():
     with pytest.raises(gt.DesignError, match=r"'fix'.*'fixed'"):
         gt.fit_many(np.ones((2, 5, 3)), "score", ONE, fix="judge")
+
+
+def test_an_attempts_random_numbers_have_their_laws_and_are_unrelated():
+    attempts = [Random(key_of(0), attempt) for attempt in range(300)]
+    normal = np.array([random.standard_normal((100, 2)).ravel() for random in attempts])
+    gumbel = np.array([random.gumbel((200,)) for random in attempts])
+    assert stats.kstest(normal.ravel(), "norm").pvalue > 0.01
+    assert stats.kstest(gumbel.ravel(), "gumbel_r").pvalue > 0.01
+    for a, b in ((normal[1:], normal[:-1]), (normal[:, 1:], normal[:, :-1]), (normal, gumbel)):
+        assert stats.pearsonr(a.ravel(), b.ravel()).pvalue > 0.01

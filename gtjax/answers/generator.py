@@ -1,7 +1,7 @@
 """The latent model that new ratings are drawn from, and the step from latent scores to labels."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -93,17 +93,18 @@ def label_codes(
     effects: np.ndarray,
     noise: np.ndarray,
     variance: float,
-    random: np.random.Generator,
+    random: Any,
 ) -> np.ndarray:
     """Each rating's level, from its effects and its normal residual of this variance (dimensions last)."""
+    xp = linalg.namespace(noise)
     if family.name == "categorical":
         contrasts = effects + noise + coef
         utilities = random.gumbel(size=(*contrasts.shape[:-1], len(coef) + 1))
-        utilities[..., 1:] += contrasts
-        return np.array(latent.class_order(family))[np.argmax(utilities, axis=-1)]
+        utilities += xp.concatenate([0.0 * contrasts[..., :1], contrasts], axis=-1)
+        return xp.array(latent.class_order(family))[xp.argmax(utilities, axis=-1)]
     if family.link == "logit":
         # Rescaling the normal residual makes it logistic, and keeps its tie to other outcomes'.
-        weights, spreads = pairs.NOISE_MIXTURES["logit"]
-        drawn = spreads[np.searchsorted(np.cumsum(weights)[:-1], random.random(noise.shape))]
-        noise = noise * np.sqrt(1.0 + (drawn**2 - family.noise_variance) / variance)
-    return np.searchsorted(latent.thresholds(family, coef), (effects + noise)[..., 0])
+        weights, spreads = map(xp.asarray, pairs.NOISE_MIXTURES["logit"])
+        drawn = spreads[xp.searchsorted(xp.cumsum(weights)[:-1], random.random(noise.shape))]
+        noise = noise * xp.sqrt(1.0 + (drawn**2 - family.noise_variance) / variance)
+    return xp.searchsorted(latent.thresholds(family, coef), (effects + noise)[..., 0])

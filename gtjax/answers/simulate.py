@@ -1,12 +1,12 @@
 """New ratings drawn from a fit or a model."""
 
-import functools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from gtjax.answers import grid
 from gtjax.answers.generator import Generator, label_codes
@@ -17,10 +17,9 @@ from gtjax.declare.family import Family
 from gtjax.errors import DesignError, listing, plural, quote, whole_number
 from gtjax.panel.grouping import combine
 from gtjax.results.study import Study, require_study
+from gtjax_kernels import linalg
 
 MAX_SIMULATED_ROWS = 50_000_000
-# Panels this small are drawn many times, so their rows' levels are kept.
-_REMEMBERED_ROWS = 100_000
 
 
 def simulate(fit: Study, *, n_items: int, counts: Any = None, seed: int) -> pd.DataFrame:
@@ -49,8 +48,9 @@ def simulate(fit: Study, *, n_items: int, counts: Any = None, seed: int) -> pd.D
     require_study(fit)
     random = np.random.default_rng(whole_number(seed, "seed", least=0))
     codes = rows(fit, whole_number(n_items, "n_items"), counts)
-    values = Rater(fit, Generator.of(fit), codes).values(random)
-    return pd.DataFrame(id_columns(fit, codes) | outcome_columns(fit, values))
+    generator, levels = Generator.of(fit), source_levels(fit, codes)
+    drawn = values(fit.families, generator.roots(), generator.coef, levels, random)
+    return pd.DataFrame(id_columns(fit, codes) | outcome_columns(fit, drawn))
 
 
 def id_columns(study: Study, codes: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -69,42 +69,40 @@ def id_columns(study: Study, codes: Mapping[str, np.ndarray]) -> dict[str, Any]:
     return table
 
 
-class Rater:
-    """Draws new ratings for rows with these codes."""
+def source_levels(
+    study: Study, codes: Mapping[str, np.ndarray]
+) -> Iterator[tuple[np.ndarray, int]]:
+    """For each source in turn, every row's level and the number of levels."""
+    return (_levels(codes, term) for term in study.layout.terms)
 
-    def __init__(self, study: Study, generator: Generator, codes: Mapping[str, np.ndarray]) -> None:
-        self.study, self.generator, self.roots = study, generator, generator.roots()
-        self.codes, self.spans = codes, latent.spans(study.families)
-        self.levels: Any = functools.partial(_levels, codes)
-        if len(codes[REPLICATES]) <= _REMEMBERED_ROWS:
-            self.levels = functools.cache(self.levels)
 
-    def values(self, random: np.random.Generator) -> np.ndarray:
-        """A column for each outcome: the score, or the position of the label."""
-        effects = noise = np.zeros((len(self.codes[REPLICATES]), 1))
-        # The last source drawn is the residual, which stays apart from the effects.
-        for term, root in zip(self.study.layout.terms, self.roots, strict=True):
-            level, levels = self.levels(term)
-            drawn = random.standard_normal((levels, len(root))) @ root
-            effects, noise = effects + noise, drawn.take(level, axis=0)
-        values = np.empty((len(noise), len(self.spans)))
-        for column, family, span, coef in zip(
-            values.T, self.study.families, self.spans, self.generator.coef, strict=True
-        ):
-            if family.is_discrete:
-                variance = self.generator.covariances[-1, span[0], span[0]]
-                column[:] = label_codes(
-                    family, coef, effects[:, span], noise[:, span], variance, random
-                )
-            else:
-                column[:] = effects[:, span[0]] + noise[:, span[0]] + coef
-        return values
+def values(
+    families: Sequence[Family],
+    roots: Float[Any, "source dim dim"],
+    coef: Sequence[Any],
+    levels: Iterable[tuple[Any, int]],
+    random: Any,
+) -> Float[Any, "row outcome"]:
+    """New ratings: each outcome's score, or the position of its label."""
+    effects: Any = 0.0
+    noise: Any = 0.0
+    # The last source drawn is the residual, which stays apart from the effects.
+    for (level, count), root in zip(levels, roots, strict=True):
+        effects, noise = effects + noise, (random.standard_normal((count, len(root))) @ root)[level]
+    columns, variances = [], (roots[-1] ** 2).sum(axis=0)
+    for family, span, own in zip(families, latent.spans(families), coef, strict=True):
+        if family.is_discrete:
+            parts = effects[:, span], noise[:, span], variances[span[0]]
+            columns.append(label_codes(family, own, *parts, random).astype(float))
+        else:
+            columns.append(effects[:, span[0]] + noise[:, span[0]] + own)
+    return linalg.namespace(noise).stack(columns, axis=1)
 
 
 def outcome_columns(study: Study, values: np.ndarray) -> dict[str, Any]:
-    """Complete values as a table's columns."""
+    """Values as a table's columns."""
     return {
-        outcome: _labels(family, column.astype(int)) if family.is_discrete else column
+        outcome: _labels(family, column) if family.is_discrete else column
         for outcome, family, column in zip(study.outcomes, study.families, values.T, strict=True)
     }
 
@@ -115,10 +113,10 @@ def _levels(codes: Mapping[str, np.ndarray], term: Collection[str]) -> tuple[np.
     )
 
 
-def _labels(family: Family, codes: np.ndarray) -> Any:
-    """Numbers as they are; text as a categorical that carries any order."""
-    levels = pd.Index(latent.levels(family))
-    if pd.api.types.is_numeric_dtype(levels):
+def _labels(family: Family, positions: np.ndarray) -> Any:
+    """Complete numbers as they are; anything else as a categorical that carries any order."""
+    levels, codes = pd.Index(latent.levels(family)), np.nan_to_num(positions, nan=-1).astype(int)
+    if pd.api.types.is_numeric_dtype(levels) and codes.min() >= 0:
         return levels.to_numpy()[codes]
     return pd.Categorical.from_codes(codes, levels, ordered=family.name != "categorical")
 

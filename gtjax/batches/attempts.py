@@ -1,8 +1,7 @@
 """A pilot's attempts: how each is drawn, fitted and recorded."""
 
-import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +12,7 @@ from gtjax.answers import refit, simulate
 from gtjax.answers.generator import Generator
 from gtjax.answers.scores import Score, Uncertainty
 from gtjax.batches import balanced, templates
+from gtjax.batches.drawing import Simulated, key_of
 from gtjax.batches.templates import Template
 from gtjax.declare.control import Recipe
 from gtjax.panel.grouping import Grouping
@@ -32,19 +32,19 @@ class Candidate:
     seed: tuple[int, int]
     sampler: balanced.Sampler | None
 
-    def rater(self) -> simulate.Rater:
-        codes = simulate.rows(self.study, self.n_items, self.counts)
-        return simulate.Rater(self.study, self.generator, codes)
+    def rows(self) -> dict[str, np.ndarray]:
+        return simulate.rows(self.study, self.n_items, self.counts)
 
-    def values(self, rater: simulate.Rater, attempt: int) -> np.ndarray:
-        if self.sampler:
-            return self.sampler.ratings(attempt)
-        return rater.values(np.random.default_rng([*self.seed, attempt]))
+    def simulated(self, codes: dict[str, np.ndarray]) -> Simulated:
+        return Simulated.of(self.study, self.generator, codes, key_of(*self.seed))
 
-    def ratings(self, attempt: int, rater: simulate.Rater | None = None) -> pd.DataFrame:
-        rater = rater or self.rater()
-        columns = simulate.outcome_columns(self.study, self.values(rater, attempt))
-        return pd.DataFrame(simulate.id_columns(self.study, rater.codes) | columns)
+    def ratings(self, attempts: Iterable[int]) -> Iterator[pd.DataFrame]:
+        """The table of each of these attempts."""
+        codes = self.rows()
+        ids = simulate.id_columns(self.study, codes)
+        values = self.sampler.ratings if self.sampler else self.simulated(codes).values
+        for attempt in attempts:
+            yield pd.DataFrame(ids | simulate.outcome_columns(self.study, values(attempt)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +73,11 @@ class Refits:
         if design.sampler:
             reasons = dict.fromkeys(left, "The fit was not accepted.")
         elif left:
-            rater = design.rater()
-            for attempt in watched(left, len(left), "attempt"):
+            for attempt, ratings in watched(
+                zip(left, design.ratings(left), strict=True), len(left), "attempt"
+            ):
                 try:
-                    limits[attempt] = self._alone(design.ratings(attempt, rater))
+                    limits[attempt] = self._alone(ratings)
                 except refit.REFUSALS as error:
                     reasons[attempt] = str(error)
         texts = {text: code for code, text in enumerate(dict.fromkeys(["", *reasons.values()]))}
@@ -104,33 +105,35 @@ class Refits:
         alike = [design] if study.design.batch else alike
         if not templates.is_worthwhile(self.nsim * len(alike), self.chunk):
             return None
-        template, values = self._template(design, alike, score.scale == "latent")
+        codes, families = design.rows(), refit.families_of(study)
+        panels, latent = design.simulated(codes), score.scale == "latent"
+        if len(alike) == 1:
+            ids, seats = simulate.id_columns(study, codes), None
+            template = Template.of(
+                study.design, ids, families, self.recipe, False, latent, self.chunk
+            )
+        else:
+            sizes, seats = _shared_grid(design, codes, alike)
+            template = Template.grid(study.design, sizes, families, self.recipe, latent, self.chunk)
         if template is None or template.problem.layout.sources != study.sources:
             return None
+        panels = panels if seats is None else panels.on_grid(seats, template.problem.panel)
         answers = template.answers(
-            values, self.nsim, [score.weights], self.uncertainty, self.weights
+            panels, self.nsim, [score.weights], self.uncertainty, self.weights
         )
         return answers.sound, answers.answer
 
-    def _template(
-        self, pilot: Candidate, alike: list[Candidate], latent: bool
-    ) -> tuple[Template | None, templates.Values]:
-        design, families, rater = self.study.design, refit.families_of(self.study), pilot.rater()
-        values = functools.partial(pilot.values, rater)
-        if len(alike) == 1:
-            ids = simulate.id_columns(self.study, rater.codes)
-            return Template.of(
-                design, ids, families, self.recipe, False, latent, self.chunk
-            ), values
-        labels = {c: (rater.codes[c], int(rater.codes[c].max()) + 1) for c in design.columns}
-        seats = templates.seated(design, Grouping.of(design, labels))[0]
-        sizes, axis = (
-            [int(own.max()) + 1 for own in seats],
-            design.columns.index(design.objects[-1]),
-        )
-        strata = math.prod(pilot.counts.get(column, 1) for column in design.closure(design.objects))
-        objects = [-(-own.n_items // strata) for own in alike]
-        padded = templates.padded_objects(objects, math.prod(sizes) // sizes[axis])
-        sizes[axis] = int(padded[alike.index(pilot)])
-        template = Template.grid(design, sizes, families, self.recipe, latent, self.chunk)
-        return template, lambda attempt: templates.on_grid(values(attempt), seats, sizes)
+
+def _shared_grid(
+    pilot: Candidate, codes: dict[str, np.ndarray], alike: list[Candidate]
+) -> tuple[list[int], np.ndarray]:
+    """The sizes of the grid that holds this pilot and others like it, and the seat of each row."""
+    design = pilot.study.design
+    labels = {column: (codes[column], int(codes[column].max()) + 1) for column in design.columns}
+    seats = templates.seated(design, Grouping.of(design, labels))[0]
+    sizes, axis = [int(own.max()) + 1 for own in seats], design.columns.index(design.objects[-1])
+    strata = math.prod(pilot.counts.get(column, 1) for column in design.closure(design.objects))
+    objects = [-(-own.n_items // strata) for own in alike]
+    padded = templates.padded_objects(objects, math.prod(sizes) // sizes[axis])
+    sizes[axis] = int(padded[alike.index(pilot)])
+    return sizes, np.asarray(np.ravel_multi_index(seats, sizes))

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from gtjax.batches.templates import SPARSEST, on_grid, padded_objects, seated
+from gtjax.batches.drawing import on_grid
+from gtjax.batches.templates import SPARSEST, padded_objects, seated
 from gtjax.declare.design import REPLICATES, Design
 from gtjax.declare.family import Family, FamilyLike, by_outcome
 from gtjax.declare.names import Names, as_names

@@ -142,7 +142,7 @@ def pilot(
         assurance,
         sizes.assign(**score.labels, truth=truth),
         attempts,
-        lambda row, attempt: designs[row].ratings(attempt),
+        lambda row, attempt: next(designs[row].ratings([attempt])),
     )
 
 

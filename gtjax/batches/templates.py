@@ -5,6 +5,7 @@ checks, restarts and messages.
 """
 
 import functools
+import hashlib
 import math
 import pickle
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +21,7 @@ from gtjax.answers.protocol import Protocol
 from gtjax.answers.refit import REFUSALS
 from gtjax.answers.scores import Uncertainty, forms_of
 from gtjax.batches import devices
+from gtjax.batches.drawing import Resampled, Simulated
 from gtjax.declare.control import Recipe
 from gtjax.declare.design import Design
 from gtjax.declare.family import Family
@@ -33,13 +35,13 @@ from gtjax.runtime import padded_size
 from gtjax_kernels import coefficients
 from gtjax_kernels.coefficients import Answer
 
-# One panel's values on a template's rows, NaN where it has none.
-Values = Callable[[int], np.ndarray]
+# What makes an attempt's values inside the trace; or, on the host, each panel's values as they are.
+Panels = Simulated | Resampled | Callable[[int], np.ndarray]
 
 # With fewer fits than this, compiling the batch takes longer than fitting them in turn.
 FEWEST = 300
-# A panel with more rows keeps a device busy by itself.
-_MOST_ROWS = 65_536
+# A panel with more rows keeps a device busy by itself, unless it only takes one pass.
+_MOST_ROWS, _MOST_COMPLETE_ROWS = 65_536, 4_000_000
 # Panels up to this many rows share the largest one's template, since compiling costs more than padding.
 _SHARED_ROWS = 8192
 # A grid may have this many cells for each rating.
@@ -48,6 +50,11 @@ SPARSEST = 4
 
 def is_worthwhile(count: int, chunk: int | None, fewest: int = FEWEST) -> bool:
     return count >= fewest or chunk is not None
+
+
+def _most_rows(families: Mapping[str, Family], masked: bool) -> int:
+    plain = not (masked or any(family.is_discrete for family in families.values()))
+    return _MOST_COMPLETE_ROWS if plain else _MOST_ROWS
 
 
 def padded_objects(objects: Sequence[int] | np.ndarray, rows_each: int) -> np.ndarray:
@@ -68,13 +75,6 @@ def seated(
     return [*codes, rank_within(cell, np.arange(len(cell)), len(cell))], np.argsort(
         cell, kind="stable"
     )
-
-
-def on_grid(values: np.ndarray, seats: Sequence[Codes], sizes: Sequence[int]) -> np.ndarray:
-    """Values in the rows of a grid, which are NaN elsewhere."""
-    grid = np.full((*sizes, values.shape[1]), np.nan)
-    grid[tuple(seats)] = values
-    return grid.reshape(-1, values.shape[1])
 
 
 class Answers(NamedTuple):
@@ -107,13 +107,13 @@ class Template:
         chunk: int | None,
     ) -> "Template | None":
         """None where these panels are to be fitted in turn."""
-        if len(ids[design.columns[0]]) > _MOST_ROWS or recipe.control.restarts:
+        if len(ids[design.columns[0]]) > _most_rows(families, masked) or recipe.control.restarts:
             return None
         try:
             problem = Problem.of(traced.stand_ins(design, ids, families), recipe)
             if latent and problem.estimator == "auto" and adequacy.rules_out_laplace(problem):
                 problem = replace(problem, estimator="pairwise")
-            key = pickle.dumps((design, ids, families, recipe))
+            key = hashlib.sha256(pickle.dumps((design, ids, families, recipe))).digest()
             template = cls(key, masked, latent, problem, chunk)
             return template if template._is_traceable and template._bytes else None
         except REFUSALS:
@@ -128,19 +128,22 @@ class Template:
         recipe: Recipe,
         latent: bool,
         chunk: int | None,
+        masked: bool = True,
     ) -> "Template | None":
-        """For panels that each fill some of a grid with these sizes."""
-        if math.prod(sizes) > _MOST_ROWS:
+        """For panels that each fill some of a grid with these sizes, or all of it."""
+        if math.prod(sizes) > _most_rows(families, masked):
             return None
-        return cls.of(design, traced.grid_ids(design, sizes), families, recipe, True, latent, chunk)
+        return cls.of(
+            design, traced.grid_ids(design, sizes), families, recipe, masked, latent, chunk
+        )
 
-    def covariances(self, values: Values, count: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    def covariances(self, panels: Panels, count: int) -> tuple[np.ndarray, list[np.ndarray]]:
         """Which fits are sound, and their covariances: as scored, then on any latent scale."""
-        return self._run(_covariances, values, count, ())
+        return self._run(_covariances, panels, count, ())
 
     def answers(
         self,
-        values: Values,
+        panels: Panels,
         count: int,
         scores: Sequence[np.ndarray],
         uncertainty: Uncertainty,
@@ -149,7 +152,7 @@ class Template:
         """For scores with these weights by outcome. A `plan` is source weights, or keywords for them."""
         weights, keywords = (None, plan) if isinstance(plan, dict) else (plan, None)
         question = tuple(map(tuple, scores)), uncertainty, pickle.dumps(keywords)
-        return self._run(_answers, values, count, (weights,), *question)
+        return self._run(_answers, panels, count, (weights,), *question)
 
     @property
     def _by_blocks(self) -> bool:
@@ -165,7 +168,8 @@ class Template:
         if self.latent and estimator != "laplace":
             families = self.problem.panel.families
             return estimator == "pairwise" and all(f.name != "categorical" for f in families)
-        return not (self._by_blocks and estimator == "anova")
+        too_large = len(self.problem.panel.values) > _MOST_ROWS
+        return not (self._by_blocks and (estimator == "anova" or too_large))
 
     @functools.cached_property
     def _bytes(self) -> float:
@@ -177,33 +181,36 @@ class Template:
     def _run(
         self,
         kernel: Callable[..., Any],
-        values: Values,
+        panels: Panels,
         count: int,
         shared: tuple[Any, ...],
         *question: Any,
     ) -> Any:
-        def rows(picks: np.ndarray) -> np.ndarray:
-            return np.stack(list(map(functools.cache(values), picks.tolist())))
+        source: Any = panels
+        rows: Any = np.asarray
+        if callable(panels):
+            source, rows = None, lambda picks: np.stack([*map(functools.cache(panels), picks)])
+        options = (self, *question)
+        return devices.run(kernel, rows, count, (source, *shared), options, self._bytes, self.chunk)
 
-        return devices.run(kernel, rows, count, shared, (self, *question), self._bytes, self.chunk)
-
-    def traced(self, values: Array) -> tuple[Traced, Array]:
+    def traced(self, own: Array, source: Any) -> tuple[Traced, Array]:
         """One panel's fit, and whether it is ordinary. If not, stand-ins keep its search short."""
+        values = own if source is None else source.values(own)
         ordinary = Traced(self.problem, values, self.masked).is_ordinary()
         values = jnp.where(ordinary, values, self.problem.panel.values)
         return Traced(self.problem, values, self.masked, differentiable=False), ordinary
 
 
-def _covariances(values: Array, options: tuple[Template]) -> tuple[Array, list[Array]]:
-    fit, ordinary = options[0].traced(values)
+def _covariances(own: Array, source: Any, options: tuple[Template]) -> tuple[Array, list[Array]]:
+    fit, ordinary = options[0].traced(own, source)
     found: list[Found] = [fit.scored(), *([fit.model()] if options[0].latent else [])]
-    flags = [ordinary, *(own.converged for own in found)]
-    return jnp.stack(flags).all(), [own.covariances for own in found]
+    flags = [ordinary, *(part.converged for part in found)]
+    return jnp.stack(flags).all(), [part.covariances for part in found]
 
 
-def _answers(values: Array, weights: Any, options: tuple[Any, ...]) -> Answers:
+def _answers(row: Array, source: Any, weights: Any, options: tuple[Any, ...]) -> Answers:
     template, scores, uncertainty, keywords = options
-    fit, sound = template.traced(values)
+    fit, sound = template.traced(row, source)
     found = fit.model() if template.latent else fit.scored()
     decomposition, settled = found.assess()
     answers, allocations = [], []
