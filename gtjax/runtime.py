@@ -21,7 +21,11 @@ _SMALL = 30_000
 _SMALLEST, _ROOMY = 2048, 12_000
 _UNOPTIMISED = {"xla_backend_optimization_level": 0}
 # Trying out a GPU's matrix kernels takes far longer than the best of them would save.
-UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+_UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+
+
+def compiler_options() -> dict[str, Any]:
+    return _UNTUNED if jax.default_backend() == "gpu" else {}
 
 
 def device_for(long: bool) -> Any:
@@ -42,8 +46,11 @@ def compiled(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
     size of the arguments decides; a caller that knows better passes `optimise`. It runs where any
     argument has been placed, or else as short work does. Inside a trace it is just the kernel.
     """
-    optimised = jax.jit(function, static_argnames=static, compiler_options=UNTUNED)
-    quick = jax.jit(function, static_argnames=static, compiler_options=UNTUNED | _UNOPTIMISED)
+
+    @functools.cache
+    def jitted(optimise: bool) -> Callable[..., Any]:
+        options = compiler_options() | ({} if optimise else _UNOPTIMISED)
+        return jax.jit(function, static_argnames=static, compiler_options=options)
 
     @functools.wraps(function)
     def run(*arguments: Any, optimise: bool | None = None, **keywords: Any) -> Any:
@@ -52,9 +59,8 @@ def compiled(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
             return function(*arguments, **keywords)
         if optimise is None:
             optimise = max(getattr(leaf, "size", 1) for leaf in leaves) > _SMALL
-        jitted = optimised if optimise else quick
         with jax.enable_x64(), jax.default_device(device_for(long=False)):
-            return jax.device_get(jitted(*arguments, **keywords))
+            return jax.device_get(jitted(bool(optimise))(*arguments, **keywords))
 
     return run
 

@@ -1,15 +1,18 @@
 """Check an accelerator's results against the CPU's, and time both. Exits 1 if they differ.
 
-    python validation/gpu.py [--attempts 1000000] [--scenario "six binary"]
+    python validation/gpu.py [--only TEXT,TEXT]
 
-Each backend runs in a process of its own. Without an accelerator, the CPU is checked against itself.
+Each backend runs in a process of its own, one after the other. Without an accelerator, the CPU is
+checked against itself.
 """
 
 import argparse
 import multiprocessing
 import os
 import sys
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,44 +26,64 @@ from common import print_row
 TOLERANCE = 1e-4
 
 
-def measure(attempts: int, scenario: str) -> tuple[str, dict]:
-    """The device's name, and for each piece of work its first time, warm time and coefficients."""
-    ratings, known = workloads.simulated(scenario, 0)
-    options = {"family": known.families[0], "estimator": "laplace"}
-    pilot, many = features.piloting(100, attempts)(0), features.groups(1000)(0)
-    work = {
-        f"pilot, {attempts:,} attempts": lambda: pilot().replicates,
-        "fit_many, 1,000 groups": lambda: many().to_frame(),
-        f"{scenario}, Laplace with intervals": lambda: gt.reliability(
-            gt.fit(ratings, known.outcomes, known.design, **options)
-        ).to_frame(),
-    }
-    found = {}
-    for name, function in work.items():
-        first, (warm, frame) = timed(function)[0], timed(function)
-        found[name] = first, warm, frame[["G", "G_lower", "G_upper"]].to_numpy()
-    return jax.devices()[0].device_kind, found
+def six_outcomes(intervals: bool) -> features.Work:
+    def prepare(seed: int) -> Callable[[], Any]:
+        ratings, known = workloads.simulated("six binary", seed)
+        options = {"family": "binary", "estimator": "laplace"}
+        question = {"scale": "latent", "interval": "pivotal" if intervals else None}
+        return lambda: gt.reliability(
+            gt.fit(ratings, known.outcomes, known.design, **options), **question
+        )
+
+    return prepare
+
+
+WORK: dict[str, features.Work] = {
+    "pilot, 1,000,000 attempts": features.piloting(100, 1_000_000),
+    "binary pilot, 20,000 attempts": features.piloting(100, 20_000, "binary"),
+    "fit_many, 1,000 groups": features.groups(1000),
+    "fit_many, 1,000 groups with gaps": features.groups(1000, kept=0.9),
+    "six binary outcomes by Laplace": six_outcomes(intervals=False),
+    "the same with intervals": six_outcomes(intervals=True),
+}
+
+
+def measure(name: str) -> tuple[str, list[float], np.ndarray]:
+    """The device's name, the first and warm times, and the coefficients."""
+    work = WORK[name](0)
+    # The fit without intervals has already been compiled and timed twice.
+    runs = [timed(work) for _ in range(1 if name.endswith("with intervals") else 2)]
+    result = runs[-1][1]
+    frame = result.replicates if hasattr(result, "replicates") else result.to_frame()
+    coefficients = np.nan_to_num(frame[["G", "G_lower", "G_upper"]].to_numpy())
+    return jax.devices()[0].device_kind, [time for time, _ in runs], coefficients
+
+
+def backend(platform: str) -> ProcessPoolExecutor:
+    os.environ["JAX_PLATFORMS"] = platform
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    pool.submit(jax.device_count).result()
+    return pool
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--attempts", type=int, default=1_000_000)
-    parser.add_argument("--scenario", default="six binary", choices=workloads.models())
-    arguments, results, gaps = parser.parse_args(), [], []
-    for platform in ("", "cpu"):
-        os.environ["JAX_PLATFORMS"] = platform
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            results.append(pool.submit(measure, arguments.attempts, arguments.scenario).result())
-    (device, fast), (_, slow) = results
-    print(f"{device} against {os.cpu_count()} CPU cores, JAX {jax.__version__}\n")
-    for name in fast:
-        gaps.append(np.max(np.abs(np.nan_to_num(fast[name][2]) - np.nan_to_num(slow[name][2]))))
-        row = {
-            "work": name,
-            "device: first, warm, s": ", ".join(map(seconds, fast[name][:2])),
-            "CPU: first, warm, s": ", ".join(map(seconds, slow[name][:2])),
-            "warm": f"{slow[name][1] / fast[name][1]:.1f}x",
-            "largest difference": f"{gaps[-1]:.1e}",
-        }
-        print_row(row, header=len(gaps) == 1)
+    parser.add_argument("--only", default="")
+    wanted, gaps = parser.parse_args().only.split(","), []
+    with backend("") as accelerator, backend("cpu") as cpu:
+        for name in (name for name in WORK if any(text in name for text in wanted)):
+            (device, fast, found), (_, slow, expected) = (
+                pool.submit(measure, name).result() for pool in (accelerator, cpu)
+            )
+            if not gaps:
+                print(f"{device} against {os.cpu_count()} CPU cores, JAX {jax.__version__}\n")
+            gaps.append(np.abs(found - expected).max())
+            row = {
+                "work": name,
+                "device: first, warm, s": ", ".join(map(seconds, fast)),
+                "CPU: first, warm, s": ", ".join(map(seconds, slow)),
+                "warm": f"{slow[-1] / fast[-1]:.1f}x",
+                "largest difference": f"{gaps[-1]:.1e}",
+            }
+            print_row(row, header=len(gaps) == 1)
     sys.exit(bool(max(gaps) > TOLERANCE))

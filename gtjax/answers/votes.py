@@ -1,7 +1,6 @@
 """How often two independent panels reach the same decision on an object's labels."""
 
 import math
-import statistics
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from gtjax.declare.family import Family
 from gtjax.results import implied
 from gtjax.results.draws import normal_points
 from gtjax.results.study import Study
-from gtjax_kernels import linalg
+from gtjax_kernels import linalg, pairs
 
 # Batches are added until the standard error is a quarter of the promised error of 0.002.
 _STANDARD_ERROR = 0.0005
@@ -43,7 +42,7 @@ class Voter(NamedTuple):
             return cls(
                 family, generator.covariances[:, span[:, None], span], generator.coef[outcome]
             )
-        cuts = np.array(list(map(statistics.NormalDist().inv_cdf, np.cumsum(shares)[:-1])))
+        cuts = pairs.normal_quantile(np.cumsum(shares)[:-1])
         components = observed.decomposition.covariances[:, outcome, outcome]
         steps = np.diff(np.array(family.scores, dtype=float))
         variances = np.maximum(

@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gtjax.errors import whole_number
-from gtjax.runtime import UNTUNED, watched
+from gtjax.runtime import compiler_options, watched
 
 T = TypeVar("T")
 
@@ -27,13 +27,15 @@ def _sharded(kernel: Callable[..., Any], options: Hashable, mesh: Mesh) -> Calla
             return jax.vmap(lambda one: kernel(one, *shared, options))(own)
 
     if mesh.size == 1:
-        return jax.jit(rows, compiler_options=UNTUNED)
+        return jax.jit(rows, compiler_options=compiler_options())
     # Under plain jit, every step of the search would wait for all the devices.
     split, whole = PartitionSpec("rows"), PartitionSpec()
     mapped = jax.shard_map(
         rows, mesh=mesh, in_specs=(split, whole), out_specs=split, check_vma=False
     )
-    return jax.jit(mapped, out_shardings=NamedSharding(mesh, whole), compiler_options=UNTUNED)
+    return jax.jit(
+        mapped, out_shardings=NamedSharding(mesh, whole), compiler_options=compiler_options()
+    )
 
 
 def _accelerator_bytes() -> float:

@@ -115,7 +115,9 @@ class Template:
                 problem = replace(problem, estimator="pairwise")
             key = hashlib.sha256(pickle.dumps((design, ids, families, recipe))).digest()
             template = cls(key, masked, latent, problem, chunk)
-            return template if template._is_traceable and template._bytes else None
+            # One at a time, each search for the mode starts from the last, which a CPU gains more by.
+            slower = latent and template._by_blocks and jax.default_backend() == "cpu" and not chunk
+            return template if template._is_traceable and not slower and template._bytes else None
         except REFUSALS:
             return None
 

@@ -1,9 +1,7 @@
 """A panel's ratings as the arrays of `gtjax_kernels.sites`, and its parameters back as labels."""
 
-import statistics
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -118,14 +116,6 @@ class Units(NamedTuple):
     def standardise(self, panel: Panel) -> np.ndarray:
         first = latent.first_dimensions(panel.families)
         return (panel.values - self.centre[first]) / self.spread[first]
-
-
-def normal_thresholds(shares: Any) -> Any:
-    """Where a standard normal score would give labels these shares."""
-    below = shares.cumsum()[:-1]
-    if linalg.namespace(shares) is np:
-        return np.array(list(map(statistics.NormalDist().inv_cdf, below)))
-    return jax.scipy.special.ndtri(below)
 
 
 def location_parameters(families: tuple[Family, ...], coef: list[np.ndarray]) -> np.ndarray:

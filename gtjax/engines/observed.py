@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gtjax.declare.family import Family
-from gtjax.engines import encoding, resampling
+from gtjax.engines import resampling
 from gtjax.engines.moments import Likeness
 from gtjax.engines.pairing import Pairing, outcome_pairs
 from gtjax.engines.resampling import Bootstrap, Spread
 from gtjax.results import draws, implied
 from gtjax.results.implied import score_covariance
-from gtjax_kernels import linalg
+from gtjax_kernels import linalg, pairs
 
 _MOST_CUTS = 6
 _SHIFT = 1010
@@ -157,7 +157,7 @@ class Observed:
         changes = [
             self._through_probit(
                 components,
-                -abs(encoding.normal_thresholds(xp.stack([share, 1.0 - share]))),
+                -abs(pairs.normal_quantile(share[None])),
                 np.ones(1),
                 moves * components.sum() / total,
                 normal,
@@ -204,7 +204,7 @@ def _half_squared_differences(scores: np.ndarray) -> np.ndarray:
 
 def _coarse_cuts(family: Family, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """At most a few thresholds with their steps in score, facing the way in which labels are rare."""
-    cuts = encoding.normal_thresholds(shares)
+    cuts = pairs.normal_quantile(shares.cumsum()[:-1])
     steps = np.abs(np.diff(np.array(family.scores, dtype=float))) + 1e-12
     group = np.arange(len(cuts)) * min(_MOST_CUTS, len(cuts)) // len(cuts)
     merged = np.bincount(group, steps)

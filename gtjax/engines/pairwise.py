@@ -9,12 +9,14 @@ from gtjax.declare import latent
 from gtjax.engines import resampling
 from gtjax.engines.observed import Observed
 from gtjax.engines.resampling import Spread
-from gtjax.runtime import compiled
+from gtjax.runtime import compiled, on_host
 from gtjax_kernels import linalg, pairs
-from gtjax_kernels.pairs import Margins, Mixture
+from gtjax_kernels.pairs import Labels, Mixture
 
 # A logistic latent score's shape depends on the share of it that is noise, which is being estimated.
 _LOGIT_PASSES = 3
+# In cells of all the tables, times the parts of their latent mixtures.
+_WORTH_COMPILING = 100_000
 
 _polychoric = compiled(pairs.polychoric)
 
@@ -22,7 +24,7 @@ _polychoric = compiled(pairs.polychoric)
 class _Latent(NamedTuple):
     """One outcome's latent score, with unit variance inside each bin of conditions."""
 
-    margins: Margins
+    margins: Labels
     severities: np.ndarray  # Of each feature's bin.
     thresholds: np.ndarray
     slope: Any  # Of the mean observed score in the latent one.
@@ -78,17 +80,20 @@ class Pairwise:
         noise = resampling.assemble(rescaled, size).raw
         return resampling.with_facets(within, noise, self.pairing, self.observed.likeness)
 
-    def _polychoric(self, a: int, b: int, one: Margins, other: Margins) -> Any:
+    def _polychoric(self, a: int, b: int, one: Labels, other: Labels) -> Any:
         tables = self.observed.tables[a, b].reshape(-1, *one.counts.shape, *other.counts.shape)
         work = tables.size * len(one.latent.weights) * len(other.latent.weights)
-        return _polychoric(self.xp.maximum(tables, 0.0), one, other, optimise=work > 5000)
+        arguments = self.xp.maximum(tables, 0.0), one, other
+        if work > _WORTH_COMPILING:
+            return _polychoric(*arguments, optimise=True)
+        return on_host(pairs.polychoric)(*arguments)
 
     def _fit_own(self, a: int) -> None:
         family, features = self.families[a], self.pairing.features[a]
         counts, noise = self.pairing.margins(a).reshape(features.bins, -1), 0.0
         passes = []
         for _ in range(_LOGIT_PASSES if family.link == "logit" else 1):
-            margins = Margins(
+            margins = Labels(
                 counts, Mixture.of(str(family.link), 1.0 - noise, noise / family.noise_variance)
             )
             self.fits[a, a] = self._polychoric(a, a, margins, margins)
@@ -177,13 +182,10 @@ class Pairwise:
         return Spread(linalg.pack(covariances * units), drawn, roots * ~held[:, :, None])
 
 
-def _latent(margins: Margins, cuts: np.ndarray, steps: np.ndarray) -> _Latent:
+def _latent(margins: Labels, cuts: np.ndarray, steps: np.ndarray) -> _Latent:
     """Split the bins' thresholds into shared ones and a severity for each bin."""
     xp = linalg.namespace(cuts)
-    counts, (weights, spreads) = margins.counts, margins.latent
-    density = (
-        (xp.exp(-((cuts[..., None] / spreads) ** 2) / 2) / spreads) @ weights / np.sqrt(2 * np.pi)
-    )
+    counts, density = margins.counts, margins.latent.density(cuts)
     sizes = counts.sum(axis=1, keepdims=True)
     below = xp.cumsum(counts, axis=1)[:, :-1] + 0.25
     precision = (sizes + 1e-9) * density**2 * (sizes + 0.5) ** 2 / (below * (sizes + 0.5 - below))

@@ -233,7 +233,11 @@ class _Builder:
         objects = np.zeros(patterns, dtype=np.int64)
         np.maximum.at(objects, pattern[condition], rank + 1)
         if patterns == 1:
-            height = roomy_size(int(objects[0]), width * self.dimension**2)
+            finest = carriers(top, levels[-1].sources, self.cells)
+            effects_each = sum(map(cells.levels, finest)) / cells.levels(top)
+            height = roomy_size(
+                int(objects[0]), width * self.dimension**2 * max(effects_each / 8, 1)
+            )
         else:
             height = _tile_height(objects, width)
         tiles_each = -(-objects // height)

@@ -2,13 +2,12 @@
 
 import functools
 import math
-import statistics
 from typing import Any
 
 import jax
 import numpy as np
 
-from gtjax_kernels import coefficients, linalg
+from gtjax_kernels import coefficients, linalg, pairs
 
 DRAWS = 1024
 
@@ -43,7 +42,7 @@ def ratios(df: Any, order: Any, first: int = 0) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def normal(column: int) -> np.ndarray:
-    return np.array(list(map(statistics.NormalDist().inv_cdf, uniform(column))))
+    return pairs.normal_quantile(uniform(column))
 
 
 def normal_points(count: int, dimensions: int, seed: int = 0) -> np.ndarray:

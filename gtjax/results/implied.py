@@ -41,21 +41,16 @@ class _Steps:
         scores = np.array(family.scores, dtype=float)
         self.cuts, self.steps = latent.thresholds(family, coef), np.diff(scores)
         self.mixture = Mixture.of(str(family.link), variance - family.noise_variance)
-        weights, spreads = self.mixture
-        standard = self.cuts[:, None] / spreads
-        above = np.vectorize(math.erfc)(standard / math.sqrt(2)) / 2 @ weights
-        chances = -np.diff(np.r_[1.0, above, 0.0])
+        chances = np.diff(np.r_[0.0, self.mixture.cdf(self.cuts), 1.0])
         self.mean = chances @ scores
         self.variance = chances @ (scores - self.mean) ** 2
-        self.slope = (
-            self.steps @ (np.exp(-(standard**2) / 2) / spreads @ weights) / math.sqrt(2 * math.pi)
-        )
+        self.slope = self.steps @ self.mixture.density(self.cuts)
 
     def covariance(self, other: "_Steps", shared: np.ndarray) -> np.ndarray:
         rows, columns = self.cuts[None, :, None], other.cuts[None, None, :]
-        corners = pairs.joint_excess(
+        corners = pairs.Joint(
             rows, columns, shared[:, None, None], self.mixture, other.mixture
-        )
+        ).excess()
         return self.steps @ corners @ other.steps
 
 

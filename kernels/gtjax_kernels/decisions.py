@@ -3,8 +3,6 @@
 Each takes a score's variance components with one more entry: its mean less the cut score.
 """
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -37,7 +35,7 @@ def same_side(
     universe, error, distance = _parts(values, weights)
     total = universe + error + 1e-300
     standard = distance * jax.lax.rsqrt(total)
-    below = 0.5 * jax.lax.erfc(standard * math.sqrt(0.5))
+    below = pairs.normal_cdf(-standard)
     correlation = jnp.minimum(universe / total, 1.0 - 1e-12)
     return 1.0 - 2.0 * (below * (1.0 - below) - pairs.excess(standard, standard, correlation))
 

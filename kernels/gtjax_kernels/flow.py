@@ -42,7 +42,7 @@ def choose(condition: Any, if_true: State, if_false: State) -> State:
     return if_true if condition else if_false
 
 
-def each(function: Callable[[Any], State], rows: Any, together: int) -> State:
+def each(function: Callable[[Any], State], rows: Any, together: int | None = None) -> State:
     """Stack a function's results over rows. A trace takes some of them `together`."""
     if _is_traced(rows):
         return jax.lax.map(function, rows, batch_size=together)
