@@ -118,9 +118,8 @@ def pilot(
             "scale": scale,
             "level": level,
         }
-        found = consistency(
-            study, cut=cut, counts=counts, interval=interval, **keywords, **question
-        )
+        keywords |= question | {"fixed": None, "universe": target.universe}
+        found = consistency(study, cut=cut, counts=counts, interval=interval, **keywords)
         row = found.to_frame().set_index("outcome").loc[score.outcome]
         return [row[f"consistency{suffix}"] for suffix in ("", "_lower", "_upper")]
 

@@ -152,8 +152,9 @@ def answer(
     `draws`, widened to hold the estimate; without draws they are Wald limits on the logit,
     or the log. With `left_out`, the components without each object, they are BCa limits.
     """
-    xp, estimate = linalg.namespace(components), function(components)
-    jacobian = _jacobian(function, components)
+    estimate = function(components)
+    xp = linalg.namespace(estimate, vcov, draws)
+    jacobian = _jacobian(function, xp.asarray(components))
     se = xp.sqrt(xp.maximum(xp.sum((jacobian @ vcov) * jacobian, axis=-1), 0.0))
     se = xp.where(estimate > 0, se, np.nan)
     tail = (1.0 - level) / 2.0

@@ -19,11 +19,11 @@ def repeat(
     unfinished: Callable[[State], Any], step: Callable[[State], State], state: State
 ) -> State:
     """Step for as long as the state is unfinished."""
-    if _is_traced(state):
-        return jax.lax.while_loop(unfinished, step, state)
-    while unfinished(state):
+    while not _is_traced(state):
+        if not unfinished(state):
+            return state
         state = step(state)
-    return state
+    return jax.lax.while_loop(unfinished, step, state)
 
 
 def fold(step: Callable[..., State], state: State, *stacks: Any) -> State:
