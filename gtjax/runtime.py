@@ -20,12 +20,6 @@ _SMALL = 30_000
 # Arrays are padded to about the first of these, and up to the second by as much as double.
 _SMALLEST, _ROOMY = 2048, 12_000
 _UNOPTIMISED = {"xla_backend_optimization_level": 0}
-# Trying out a GPU's matrix kernels takes far longer than the best of them would save.
-_UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
-
-
-def compiler_options() -> dict[str, Any]:
-    return _UNTUNED if jax.default_backend() == "gpu" else {}
 
 
 def device_for(long: bool) -> Any:
@@ -46,11 +40,8 @@ def compiled(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
     size of the arguments decides; a caller that knows better passes `optimise`. It runs where any
     argument has been placed, or else as short work does. Inside a trace it is just the kernel.
     """
-
-    @functools.cache
-    def jitted(optimise: bool) -> Callable[..., Any]:
-        options = compiler_options() | ({} if optimise else _UNOPTIMISED)
-        return jax.jit(function, static_argnames=static, compiler_options=options)
+    optimised = jax.jit(function, static_argnames=static)
+    quick = jax.jit(function, static_argnames=static, compiler_options=_UNOPTIMISED)
 
     @functools.wraps(function)
     def run(*arguments: Any, optimise: bool | None = None, **keywords: Any) -> Any:
@@ -59,8 +50,9 @@ def compiled(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
             return function(*arguments, **keywords)
         if optimise is None:
             optimise = max(getattr(leaf, "size", 1) for leaf in leaves) > _SMALL
-        with jax.enable_x64(), jax.default_device(device_for(long=False)):
-            return jax.device_get(jitted(bool(optimise))(*arguments, **keywords))
+        placed = (leaf.device for leaf in leaves if isinstance(leaf, jax.Array))
+        with jax.enable_x64(), jax.default_device(next(placed, device_for(long=False))):
+            return jax.device_get((optimised if optimise else quick)(*arguments, **keywords))
 
     return run
 

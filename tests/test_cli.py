@@ -20,8 +20,9 @@ def ratings(tmp_path):
     return str(tmp_path / "ratings.csv")
 
 
-def test_the_demo_says_it_is_simulated(capsys):
-    assert main(["demo"]) == 0
+def test_the_demo_says_it_is_simulated(capsys, tmp_path):
+    assert main(["demo", "--report", str(tmp_path / "demo.html")]) == 0
+    assert "simulated" in (tmp_path / "demo.html").read_text(encoding="utf-8")
     printed = capsys.readouterr().out
     assert "simulated" in printed
     assert "0.949" in printed

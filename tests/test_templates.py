@@ -126,3 +126,14 @@ def test_an_attempts_random_numbers_have_their_laws_and_are_unrelated():
     assert stats.kstest(gumbel.ravel(), "gumbel_r").pvalue > 0.01
     for a, b in ((normal[1:], normal[:-1]), (normal[:, 1:], normal[:, :-1]), (normal, gumbel)):
         assert stats.pearsonr(a.ravel(), b.ravel()).pvalue > 0.01
+
+
+def test_crossed_objects_with_repeats_are_resampled_whole(in_turn):
+    design = gt.Design(["system", "topic"], [], replicates=2)
+    variances = {"system": 0.5, "topic": 1.0, "system:topic": 0.5, "Residual": 1.0}
+    ratings = gt.simulate(gt.Model(design, variances, {"system": 4}), n_items=60, seed=0)
+    fit = gt.fit(ratings.sample(frac=1, random_state=0), "score", design)
+    found = gt.bootstrap(fit, nsim=5, seed=0, kind="items", chunk=5)
+    assert not in_turn
+    expected = gt.bootstrap(fit, nsim=5, seed=0, kind="items")
+    np.testing.assert_allclose(found.draws["observed"], expected.draws["observed"], atol=1e-7)

@@ -155,8 +155,8 @@ def panel_row(entry: dict, patience: float) -> dict:
         "first, s": seconds(first),
         "warm, s": seconds(warm),
         "peers, s (deviance above ours)": "; ".join(texts),
-        "first": f"{over}{best.seconds / first:.2g}x",
-        "warm": f"{over}{best.seconds / warm:,.1f}x",
+        "first": f"{over}{seconds(best.seconds / first)}x",
+        "warm": f"{over}{seconds(best.seconds / warm)}x",
     }
 
 

@@ -53,6 +53,7 @@ def measure(name: str) -> tuple[str, list[float], np.ndarray]:
     work = WORK[name](0)
     # The fit without intervals has already been compiled and timed twice.
     runs = [timed(work) for _ in range(1 if name.endswith("with intervals") else 2)]
+    print(name, jax.default_backend(), *(seconds(time) for time, _ in runs), file=sys.stderr)
     result = runs[-1][1]
     frame = result.replicates if hasattr(result, "replicates") else result.to_frame()
     coefficients = np.nan_to_num(frame[["G", "G_lower", "G_upper"]].to_numpy())

@@ -27,7 +27,7 @@ def refits(fit: Fit, level: Codes, levels: int, scale: str | None) -> Iterator[t
 
 def of_objects(fit: Fit) -> dict[str, np.ndarray]:
     """Packed covariances on each scale without each object, or if many without each group of them."""
-    unit, units = fit.ratings().grouping.groups(fit.design.closure(fit.design.objects[-1:]))
+    unit, units = fit.ratings().objects
     groups, has_latent = min(units, MAX_LEFT_OUT), refit.has_latent(fit)
     found = [
         refit.by_scale(study)

@@ -11,7 +11,7 @@ import pandas as pd
 from gtjax.answers import refit, simulate
 from gtjax.answers.generator import Generator
 from gtjax.answers.scores import Score, Uncertainty
-from gtjax.batches import balanced, templates
+from gtjax.batches import balanced, seating, templates
 from gtjax.batches.drawing import Simulated, key_of
 from gtjax.batches.templates import Template
 from gtjax.declare.control import Recipe
@@ -130,10 +130,10 @@ def _shared_grid(
     """The sizes of the grid that holds this pilot and others like it, and the seat of each row."""
     design = pilot.study.design
     labels = {column: (codes[column], int(codes[column].max()) + 1) for column in design.columns}
-    seats = templates.seated(design, Grouping.of(design, labels))[0]
-    sizes, axis = [int(own.max()) + 1 for own in seats], design.columns.index(design.objects[-1])
+    seats = seating.seated(design, Grouping.of(design, labels))[0]
+    sizes, axis = seating.sizes_of(seats), seating.object_axis(design)
     strata = math.prod(pilot.counts.get(column, 1) for column in design.closure(design.objects))
     objects = [-(-own.n_items // strata) for own in alike]
-    padded = templates.padded_objects(objects, math.prod(sizes) // sizes[axis])
+    padded = seating.padded_objects(objects, math.prod(sizes) // sizes[axis])
     sizes[axis] = int(padded[alike.index(pilot)])
     return sizes, np.asarray(np.ravel_multi_index(seats, sizes))

@@ -10,8 +10,8 @@ import pandas as pd
 from gtjax.answers import refit, simulate
 from gtjax.answers.generator import Generator
 from gtjax.answers.scores import Uncertainty
-from gtjax.batches import balanced, templates
-from gtjax.batches.drawing import Resampled, Resampler, Simulated, key_of, objects_of
+from gtjax.batches import balanced, seating, templates
+from gtjax.batches.drawing import Resampled, Resampler, Simulated, key_of
 from gtjax.batches.pilot import MAX_REFITS
 from gtjax.batches.templates import Template
 from gtjax.declare.batch import Batch
@@ -150,10 +150,10 @@ class _ByObjects:
     def __init__(self, fit: Fit, seed: int) -> None:
         self.fit, self.panel = fit, fit.ratings()
         self.ratings, self.design = self.panel.as_table()
-        self.resampler, owner = Resampler.of(self.panel, key_of(seed)), objects_of(self.panel)[0]
+        self.resampler, owner = Resampler.of(self.panel, key_of(seed)), self.panel.objects[0]
         self.by_object, self.rows = np.argsort(owner, kind="stable"), np.bincount(owner)
-        self.seats = templates.seated(self.design, self.panel.grouping)[0]
-        self.sizes = [int(codes.max()) + 1 for codes in self.seats]
+        self.seats = seating.seated(self.design, self.panel.grouping)[0]
+        self.sizes = seating.sizes_of(self.seats)
 
     def table(self, attempt: int) -> pd.DataFrame:
         drawn = self.resampler.drawn(attempt)
@@ -166,7 +166,7 @@ class _ByObjects:
         return Resampled.of(self.panel, self.resampler, self.seats, self.sizes)
 
     def template(self, recipe: Recipe, latent: bool, chunk: int | None) -> Template | None:
-        if math.prod(self.sizes) > templates.SPARSEST * len(self.panel.values):
+        if math.prod(self.sizes) > seating.SPARSEST * len(self.panel.values):
             return None
         families, masked = refit.families_of(self.fit), not self.panel.is_complete
         return Template.grid(self.design, self.sizes, families, recipe, latent, chunk, masked)

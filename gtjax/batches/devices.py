@@ -11,13 +11,15 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gtjax.errors import whole_number
-from gtjax.runtime import compiler_options, watched
+from gtjax.runtime import watched
 
 T = TypeVar("T")
 
 # A vmapped search waits for its slowest row, so a CPU does best on few; a GPU needs many.
 _CPU_ROWS, _GPU_ROWS = 256, 65_536
 _CPU_BYTES = 2.5e8
+# On matrices this small, trying out a GPU's kernels takes longer than the best of them saves.
+_UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
 @functools.lru_cache(maxsize=64)
@@ -26,16 +28,15 @@ def _sharded(kernel: Callable[..., Any], options: Hashable, mesh: Mesh) -> Calla
         with jax.numpy_rank_promotion("allow"):
             return jax.vmap(lambda one: kernel(one, *shared, options))(own)
 
+    flags = _UNTUNED if jax.default_backend() == "gpu" else {}
     if mesh.size == 1:
-        return jax.jit(rows, compiler_options=compiler_options())
+        return jax.jit(rows, compiler_options=flags)
     # Under plain jit, every step of the search would wait for all the devices.
     split, whole = PartitionSpec("rows"), PartitionSpec()
     mapped = jax.shard_map(
         rows, mesh=mesh, in_specs=(split, whole), out_specs=split, check_vma=False
     )
-    return jax.jit(
-        mapped, out_shardings=NamedSharding(mesh, whole), compiler_options=compiler_options()
-    )
+    return jax.jit(mapped, out_shardings=NamedSharding(mesh, whole), compiler_options=flags)
 
 
 def _accelerator_bytes() -> float:

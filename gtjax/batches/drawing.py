@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int, UInt64
 
 from gtjax.answers import simulate
 from gtjax.answers.generator import Generator
+from gtjax.batches.seating import object_axis, on_grid
 from gtjax.declare.family import Family
 from gtjax.panel.grouping import Codes, first_rows
 from gtjax.panel.panel import Panel
@@ -122,7 +123,7 @@ class Resampler:
     def of(cls, panel: Panel, key: np.ndarray) -> Self:
         design, grouping = panel.design, panel.grouping
         strata = design.closure(design.objects[-1:]) - {design.objects[-1]}
-        stratum = grouping.groups(strata)[0][first_rows(*objects_of(panel))]
+        stratum = grouping.groups(strata)[0][first_rows(*panel.objects)]
         peers = np.bincount(stratum)
         first = np.cumsum(peers) - peers
         return cls(key, np.argsort(stratum, kind="stable"), first[stratum], peers[stratum])
@@ -131,11 +132,6 @@ class Resampler:
         """The object that takes each one's place."""
         chances = Random(self.key, attempt).random(self.peers.shape)
         return self.by_stratum[self.first + (chances * self.peers).astype(int)]
-
-
-def objects_of(panel: Panel) -> tuple[Codes, int]:
-    """Each row's level of the last object column."""
-    return panel.grouping.groups(panel.design.closure(panel.design.objects[-1:]))
 
 
 @jax.tree_util.register_dataclass
@@ -152,14 +148,14 @@ class Resampled:
     def of(
         cls, panel: Panel, resampler: Resampler, seats: Sequence[Codes], sizes: Sequence[int]
     ) -> Self:
-        design, (owner, objects) = panel.design, objects_of(panel)
+        design, (owner, objects) = panel.design, panel.objects
         grid, lineage = on_grid(panel.values, seats, sizes), design.closure(design.objects[-1:])
         examples, own = first_rows(owner, objects), np.isin([*design.columns, ""], list(lineage))
         owners = np.full(np.where(own, sizes, 1), objects)
         owners[tuple(codes[examples] * kept for codes, kept in zip(seats, own, strict=True))] = (
             range(objects)
         )
-        axis = design.columns.index(design.objects[-1])
+        axis = object_axis(design)
         offset = seats[axis][examples].astype(int) * math.prod(sizes[axis + 1 :])
         return cls(resampler, grid, np.broadcast_to(owners, sizes).ravel(), offset)
 
@@ -167,10 +163,3 @@ class Resampled:
         xp = linalg.namespace(attempt)
         moves = xp.append(self.offset[self.resampler.drawn(attempt)] - self.offset, 0)
         return self.grid[xp.arange(len(self.grid)) + moves[self.owner]]
-
-
-def on_grid(values: np.ndarray, seats: Sequence[Codes], sizes: Sequence[int]) -> np.ndarray:
-    """Values in the rows of a grid, which are NaN elsewhere."""
-    grid = np.full((*sizes, values.shape[1]), np.nan)
-    grid[tuple(seats)] = values
-    return grid.reshape(-1, values.shape[1])

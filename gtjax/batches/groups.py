@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from gtjax.batches.drawing import on_grid
-from gtjax.batches.templates import SPARSEST, padded_objects, seated
+from gtjax.batches.seating import SPARSEST, object_axis, on_grid, padded_objects, seated
 from gtjax.declare.design import REPLICATES, Design
 from gtjax.declare.family import Family, FamilyLike, by_outcome
 from gtjax.declare.names import Names, as_names
@@ -153,7 +152,7 @@ class Grids:
 
     def padded(self, wanted: np.ndarray) -> Iterator[tuple[list[int], Codes]]:
         """The sizes of a few grids, and the wanted groups that each holds."""
-        axis, sizes = self.design.columns.index(self.design.objects[-1]), self.sizes.copy()
+        axis, sizes = object_axis(self.design), self.sizes.copy()
         wanted = wanted & self.plain & (sizes.prod(axis=0, dtype=float) <= SPARSEST * self.rows)
         sizes[axis] = 1
         for others, members in self._by_shape(sizes, wanted):

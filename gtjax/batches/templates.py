@@ -29,9 +29,7 @@ from gtjax.engines import adequacy, traced
 from gtjax.engines.objective import Objective
 from gtjax.engines.problem import Problem
 from gtjax.engines.traced import Found, Traced
-from gtjax.panel.grouping import Codes, Grouping, first_rows, rank_within
 from gtjax.results.draws import DRAWS
-from gtjax.runtime import padded_size
 from gtjax_kernels import coefficients
 from gtjax_kernels.coefficients import Answer
 
@@ -42,10 +40,6 @@ Panels = Simulated | Resampled | Callable[[int], np.ndarray]
 FEWEST = 300
 # A panel with more rows keeps a device busy by itself, unless it only takes one pass.
 _MOST_ROWS, _MOST_COMPLETE_ROWS = 65_536, 4_000_000
-# Panels up to this many rows share the largest one's template, since compiling costs more than padding.
-_SHARED_ROWS = 8192
-# A grid may have this many cells for each rating.
-SPARSEST = 4
 
 
 def is_worthwhile(count: int, chunk: int | None, fewest: int = FEWEST) -> bool:
@@ -55,26 +49,6 @@ def is_worthwhile(count: int, chunk: int | None, fewest: int = FEWEST) -> bool:
 def _most_rows(families: Mapping[str, Family], masked: bool) -> int:
     plain = not (masked or any(family.is_discrete for family in families.values()))
     return _MOST_COMPLETE_ROWS if plain else _MOST_ROWS
-
-
-def padded_objects(objects: Sequence[int] | np.ndarray, rows_each: int) -> np.ndarray:
-    """The number of objects in the template for each of these panels."""
-    sizes = np.array([padded_size(int(count)) for count in objects])
-    small = sizes * rows_each <= _SHARED_ROWS
-    return np.where(small, sizes.max(where=small, initial=0), sizes)
-
-
-def seated(
-    design: Design, grouping: Grouping, cells: tuple[Codes, int] | None = None
-) -> tuple[list[Codes], Codes]:
-    """Each row's position on the axes of a grid (the design's columns, then repeats), and their order."""
-    cell, count = cells or grouping.groups(design.columns)
-    codes = [grouping.codes[column] for column in design.columns]
-    if count == len(cell):
-        return [*codes, np.zeros(count, int)], first_rows(cell, count)
-    return [*codes, rank_within(cell, np.arange(len(cell)), len(cell))], np.argsort(
-        cell, kind="stable"
-    )
 
 
 class Answers(NamedTuple):
@@ -94,6 +68,7 @@ class Template:
     latent: bool
     problem: Problem = field(compare=False, repr=False)
     chunk: int | None = field(compare=False)
+    row_bytes: float = field(default=0.0, compare=False)
 
     @classmethod
     def of(
@@ -115,9 +90,11 @@ class Template:
                 problem = replace(problem, estimator="pairwise")
             key = hashlib.sha256(pickle.dumps((design, ids, families, recipe))).digest()
             template = cls(key, masked, latent, problem, chunk)
-            # One at a time, each search for the mode starts from the last, which a CPU gains more by.
+            # Alone, a Laplace fit reuses its last mode and factors. On a CPU that outweighs batching.
             slower = latent and template._by_blocks and jax.default_backend() == "cpu" and not chunk
-            return template if template._is_traceable and not slower and template._bytes else None
+            if slower or not template._is_traceable:
+                return None
+            return replace(template, row_bytes=template._working_bytes())
         except REFUSALS:
             return None
 
@@ -173,8 +150,7 @@ class Template:
         too_large = len(self.problem.panel.values) > _MOST_ROWS
         return not (self._by_blocks and (estimator == "anova" or too_large))
 
-    @functools.cached_property
-    def _bytes(self) -> float:
+    def _working_bytes(self) -> float:
         problem = self.problem
         rows, outcomes = problem.panel.values.shape
         drawn = 8.0 * 40 * (problem.constraints.cone.held.size * DRAWS + rows * outcomes)
@@ -193,7 +169,9 @@ class Template:
         if callable(panels):
             source, rows = None, lambda picks: np.stack([*map(functools.cache(panels), picks)])
         options = (self, *question)
-        return devices.run(kernel, rows, count, (source, *shared), options, self._bytes, self.chunk)
+        return devices.run(
+            kernel, rows, count, (source, *shared), options, self.row_bytes, self.chunk
+        )
 
     def traced(self, own: Array, source: Any) -> tuple[Traced, Array]:
         """One panel's fit, and whether it is ordinary. If not, stand-ins keep its search short."""

@@ -2,6 +2,7 @@
 
 import contextlib
 from argparse import Namespace
+from dataclasses import replace
 from typing import Any
 
 import gtjax as gt
@@ -38,7 +39,9 @@ def _demo(options: Namespace) -> None:
     grid = {"evaluator": [1, 2, 3, 4], "prompt": [1, 2, 3], "temp": 1, "seed": 1}
     study = gt.dstudy(fit, grid).meeting(0.9, "Phi")
     results = {"data": label, "fit": fit, "reliability": gt.reliability(fit), "dstudy": study}
-    output.show(options, results, fit, figure=study)
+    # A report or a saved fit must also say where its ratings came from.
+    credited = replace(fit, general_notes=(label, *fit.general_notes))
+    output.show(options, results, credited, figure=study)
 
 
 def _check(options: Namespace) -> None:

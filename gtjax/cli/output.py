@@ -64,7 +64,9 @@ def show(
         elif name == "save" and fit is not None:
             fit.save(path)
         elif name == "report" and fit is not None:
-            answers = (r for r in results.values() if isinstance(r, Result) and r is not fit)
+            answers = (
+                r for r in results.values() if isinstance(r, Result) and not isinstance(r, Fit)
+            )
             gtjax.report(fit, *answers).save(path, options.overwrite)
         else:
             continue

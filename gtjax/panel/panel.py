@@ -101,6 +101,11 @@ class Panel:
         return self.design.closure(self.design.objects) | ({BATCH} & set(self.grouping.codes))
 
     @property
+    def objects(self) -> tuple[Codes, int]:
+        """Each row's level of the last object column, which is what gets resampled, and their number."""
+        return self.grouping.groups(self.design.closure(self.design.objects[-1:]))
+
+    @property
     def sources(self) -> tuple[str, ...]:
         return source_names(self.design, self.terms)
 
