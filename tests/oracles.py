@@ -137,10 +137,8 @@ def _row_terms(family, labels, eta, coef):
     else:
         law = stats.norm if family.link == "probit" else stats.logistic
         cuts = np.r_[-200.0, -coef if family.name == "binary" else coef, 200.0]
-        low, high = (
-            cuts[np.where(seen, codes, 0)] - eta[:, 0],
-            cuts[np.where(seen, codes, 0) + 1] - eta[:, 0],
-        )
+        low = cuts[np.where(seen, codes, 0)] - eta[:, 0]
+        high = cuts[np.where(seen, codes, 0) + 1] - eta[:, 0]
         mass = np.where(low + high > 0, law.sf(low) - law.sf(high), law.cdf(high) - law.cdf(low))
         tilt = [
             law.pdf(x) * (-x if family.link == "probit" else 1 - 2 * law.cdf(x))
@@ -180,10 +178,8 @@ def laplace_deviance(table, fit, covariances=None, coef=None):
             if len(own):
                 error, noise = y[~np.isnan(y)] - eta[row, own], residual[np.ix_(own, own)]
                 total += stats.multivariate_normal.logpdf(error, cov=noise)
-                slope[row, own], bend[row, own[:, None], own] = (
-                    np.linalg.solve(noise, error),
-                    np.linalg.inv(noise),
-                )
+                slope[row, own] = np.linalg.solve(noise, error)
+                bend[row, own[:, None], own] = np.linalg.inv(noise)
         return total, slope.ravel(), np.eye(len(u)) + root.T @ linalg.block_diag(*bend) @ root
 
     u = np.zeros(rows * size)

@@ -58,10 +58,8 @@ def test_two_outcomes_with_a_singular_source(x64, masked):
     mask = random.random(values.shape) > 0.12 if masked else None
     blank = np.where(mask, 0.0, np.nan) if masked else 0.0
     assert gt.fit(values + blank, ["a", "b"], ONE).components["at_boundary"].any()
-    estimator, direction = (
-        gt.Estimator(ONE, {"item": 15, "judge": 3}),
-        random.normal(size=values.shape),
-    )
+    estimator = gt.Estimator(ONE, {"item": 15, "judge": 3})
+    direction = random.normal(size=values.shape)
     value, gradient = jax.jit(jax.value_and_grad(lambda v: estimator(v, mask).Phi.sum()))(
         values + blank
     )
@@ -99,10 +97,8 @@ def test_labels_agree_with_fit(x64, method):
     )
     np.testing.assert_allclose(found.parameters.coef, fit.coef, atol=1e-4)
     if method == "pairwise":
-        table, step = (
-            oracles.grid(item=40, judge=4).assign(a=labels.ravel()),
-            np.array([1.0, 0.5, 0.0]),
-        )
+        table = oracles.grid(item=40, judge=4).assign(a=labels.ravel())
+        step = np.array([1.0, 0.5, 0.0])
 
         def dense(t):
             moved = dict(oracles.variances(fit) + t * step)

@@ -81,11 +81,9 @@ def test_standard_errors_and_mean_match_the_dense_model():
 
 
 def test_blocks_and_strata_agree_on_a_complete_panel():
-    table, names, design = (
-        oracles.grid(item=8, judge=3, prompt=2),
-        ["x", "y"],
-        CASES["two outcomes, each with gaps"][0],
-    )
+    table = oracles.grid(item=8, judge=3, prompt=2)
+    names = ["x", "y"]
+    design = CASES["two outcomes, each with gaps"][0]
     table[names] = oracles.draw(
         table, oracles.random_covariances([*design.sources, "Residual"], 2, 5), 5
     )

@@ -15,10 +15,8 @@ def close(found, expected, **tolerance):
 
 def test_the_strata_have_the_derivatives_of_their_wishart_likelihood(x64):
     random = np.random.default_rng(0)
-    df, loadings = (
-        np.array([0.0, 30, 4, 120]),
-        np.array([[5.0, 31, 1], [5, 0, 1], [0, 31, 1], [0, 0, 1]]),
-    )
+    df = np.array([0.0, 30, 4, 120])
+    loadings = np.array([[5.0, 31, 1], [5, 0, 1], [0, 31, 1], [0, 0, 1]])
     roots = random.normal(size=(4, 2, 40)) * np.sqrt(loadings.sum(axis=1))[:, None, None]
     data = strata.Strata(linalg.pack(roots @ roots.mT / 40), df, loadings)
 

@@ -53,10 +53,8 @@ def test_the_fit_is_a_minimum_of_the_dense_laplace_deviance(name):
     random = np.random.default_rng(0)
     for _ in range(2):
         size = len(fit.covariances["item"])
-        turns, shift = (
-            1e-3 * random.normal(size=(2, size, size)),
-            1e-3 * random.normal(size=len(fit.coef)),
-        )
+        turns = 1e-3 * random.normal(size=(2, size, size))
+        shift = 1e-3 * random.normal(size=len(fit.coef))
 
         def moved(sign, turns=turns, shift=shift, size=size):
             covariances = dict(fit.covariances)

@@ -123,11 +123,9 @@ def test_unbalanced_textbook_tables_by_henderson_s_method(shared, name, design):
 def test_reference_fits_by_blocks(shared, name):
     """validation/reference.py runs every entry."""
     entry = shared("reference.json")[name]
-    design, family, best = (
-        gt.Design(**entry["design"]),
-        gt.Family(**entry["family"]),
-        entry.get("optimum", entry),
-    )
+    design = gt.Design(**entry["design"])
+    family = gt.Family(**entry["family"])
+    best = entry.get("optimum", entry)
     fit = gt.fit(
         shared(entry["file"]), entry["outcome"], design, family=family, estimator=entry["estimator"]
     )

@@ -130,10 +130,8 @@ def test_observed_g_matches_brute_force():
 
 def test_a_cut_score_matches_the_bivariate_normal():
     model = gt.Model(DESIGN, {"item": 1.0, "judge": 0.4, "Residual": 0.8}, {"judge": 3}, coef=3.0)
-    found, law = (
-        oracles.row(gt.consistency(model, cut=3.5)),
-        stats.multivariate_normal(cov=0.4 * np.eye(2) + 1),
-    )
+    found = oracles.row(gt.consistency(model, cut=3.5))
+    law = stats.multivariate_normal(cov=0.4 * np.eye(2) + 1)
     assert found["consistency"] == pytest.approx(law.cdf([0.5] * 2) + law.cdf([-0.5] * 2), abs=1e-4)
     assert found["Phi_lambda"] == pytest.approx(1.25 / 1.65)
     passing = stats.norm.sf(0.5, scale=np.sqrt(1.4))

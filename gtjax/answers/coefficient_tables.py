@@ -132,10 +132,8 @@ class Reliability(Result):
         """
         if self.protocol.rows > 1:
             raise DesignError("matrices belong to one allocation. Give one count for each facet.")
-        decomposition, protocol = (
-            self.scores[0].decomposition,
-            self.protocol.on(self.scores[0].layout),
-        )
+        decomposition = self.scores[0].decomposition
+        protocol = self.protocol.on(self.scores[0].layout)
         universe, relative, further = np.tensordot(
             protocol.weights[0], decomposition.covariances, 1
         )

@@ -57,10 +57,8 @@ class Consistency(Result):
 
     def plot(self, ax: "Axes | None" = None, *, target: float | None = None) -> "Axes":
         """Draw consistency with its interval; for a grid, against the size of the panel."""
-        frame, target = (
-            self._frame,
-            self._target if target is None else proportion(target, "target"),
-        )
+        frame = self._frame
+        target = self._target if target is None else proportion(target, "target")
         if self.protocol.rows > 1:
             return tables.plot_curves(frame, self.protocol, "consistency", target, ax)
         title = tables.panel_phrase(self.protocol, frame.iloc[0])
@@ -151,10 +149,8 @@ def consistency(
     frames = []
     for score in scores.select(fit, outcome, weights, "observed"):
         plan = protocol.on(score.layout)
-        voted, measure = (
-            _simulated(fit, score, plan, cut),
-            _with_distance(fit, score, cut, uncertainty),
-        )
+        voted = _simulated(fit, score, plan, cut)
+        measure = _with_distance(fit, score, cut, uncertainty)
         simulated, diversity = (
             (None, _normal_diversity(plan, measure)) if voted is None else voted.T
         )

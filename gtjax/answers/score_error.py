@@ -60,10 +60,8 @@ class ScoreError(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the targets' estimates with their intervals, or without estimates their errors."""
-        frame, label = (
-            self._frame.dropna(subset="lower"),
-            f"Estimate and {self.uncertainty.heading}",
-        )
+        frame = self._frame.dropna(subset="lower")
+        label = f"Estimate and {self.uncertainty.heading}"
         if frame.empty or self.protocol.rows > 1:
             names = {"estimate": "error_sd", "lower": "error_sd_lower", "upper": "error_sd_upper"}
             frame = self._frame.assign(**{new: self._frame[old] for new, old in names.items()})

@@ -55,10 +55,8 @@ class Uncertainty:
         """Components of a score, with as much of their uncertainty as this interval needs."""
         if not isinstance(self.interval, Bootstrap):
             return score.decomposition.measure(forms, self.interval)
-        components, drawn = (
-            score.decomposition.components(forms),
-            forms @ self.interval.draws[score.scale],
-        )
+        components = score.decomposition.components(forms)
+        drawn = forms @ self.interval.draws[score.scale]
         return Measure(components, np.cov(drawn.reshape(components.size, -1)), drawn)
 
     @property

@@ -146,11 +146,9 @@ def sizes(study: Study, n_items: int, counts: Any) -> tuple[dict[str, int], dict
 def rows(study: Study, n_items: int, counts: Any) -> dict[str, np.ndarray]:
     """Zero-based codes of every row, in the order of an array's axes."""
     design, (above, inner) = study.design, sizes(study, n_items, counts)
-    last, groups, per_item = (
-        design.objects[-1],
-        math.prod(above.values()),
-        math.prod(inner.values()),
-    )
+    last = design.objects[-1]
+    groups = math.prod(above.values())
+    per_item = math.prod(inner.values())
     if n_items * per_item > MAX_SIMULATED_ROWS:
         raise DesignError(
             f"That is {n_items * per_item:,} rows; the limit is {MAX_SIMULATED_ROWS:,}. "

@@ -110,10 +110,8 @@ def agreement(voter: Voter, protocol: Protocol, row: int, cut: float | None) -> 
 
 def _decisions(codes: np.ndarray, family: Family, cut: float | None) -> np.ndarray:
     """Each panel's chance of each decision."""
-    levels, panels = (
-        len(latent.levels(family)),
-        np.arange(codes[..., 0].size).reshape(*codes.shape[:2], 1),
-    )
+    levels = len(latent.levels(family))
+    panels = np.arange(codes[..., 0].size).reshape(*codes.shape[:2], 1)
     votes = np.bincount((panels * levels + codes).ravel(), minlength=panels.size * levels).reshape(
         *codes.shape[:2], levels
     )

@@ -245,10 +245,8 @@ def _coded(problem: Problem, scores: Array, mask: Array | None) -> tuple[Array, 
                 levels if numeric else range(len(levels)), dtype=float
             )
             column, valid = jnp.argmax(matches, axis=1).astype(float), matches.any(axis=1)
-        highest, lowest = (
-            jnp.max(column, where=rated, initial=-jnp.inf),
-            jnp.min(column, where=rated, initial=jnp.inf),
-        )
+        highest = jnp.max(column, where=rated, initial=-jnp.inf)
+        lowest = jnp.min(column, where=rated, initial=jnp.inf)
         usable &= jnp.all(valid | ~rated) & (highest > lowest)
         columns.append(column)
     return jnp.where(present, jnp.stack(columns, axis=1), jnp.nan), usable

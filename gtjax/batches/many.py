@@ -136,10 +136,8 @@ def fit_many(
     recipe = Recipe(estimator, covariance, residual, control or Control())
     require_choice(interval, ("pivotal", "delta", None), "interval")
     require_choice(scale, ("observed", "latent"), "scale")
-    groups, uncertainty = (
-        Groups.of(data, outcomes, design, family, by),
-        Uncertainty(interval, level),
-    )
+    groups = Groups.of(data, outcomes, design, family, by)
+    uncertainty = Uncertainty(interval, level)
     recipe.estimator_for(any(own.is_discrete for own in groups.families.values()))
     subjects = scores.subjects(groups.families, outcome, weights)
     labels = pd.DataFrame(

@@ -135,10 +135,8 @@ def _labelled(problem: Problem, best: _Attempt, diagnostics: Diagnostics) -> Est
     """An optimum in the user's units."""
     objective, panel = best.objective, problem.panel
     packed, coef = objective.estimates(best.point, best.mode.mean)
-    ranks, gaussian = (
-        np.asarray(best.optimum.curvature.ranks),
-        latent.gaussian_dimensions(panel.families),
-    )
+    ranks = np.asarray(best.optimum.curvature.ranks)
+    gaussian = latent.gaussian_dimensions(panel.families)
     estimated = gaussian.any() and problem.constraints.structures[-1] != "fixed"
 
     vcov = best.vcov if best.deferred and problem.control.keep_data else best.vcov()

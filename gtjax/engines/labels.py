@@ -74,11 +74,9 @@ def latent_decomposition(
     pairwise: Pairwise, constraints: Constraints, covariances: np.ndarray
 ) -> Decomposition:
     """Binary and ordinal outcomes in their links' units, and any others as observed."""
-    outcomes, free, spread = (
-        pairwise.pairing.panel.outcomes,
-        constraints.cone.free,
-        pairwise.spread(),
-    )
+    outcomes = pairwise.pairing.panel.outcomes
+    free = constraints.cone.free
+    spread = pairwise.spread()
     spread = pairwise.in_link_units(
         spread._replace(draws=free @ spread.draws, roots=free @ spread.roots), covariances
     )

@@ -78,18 +78,14 @@ class Objective:
 
     def point(self, covariances: Any, coef: Any) -> Any:
         """Covariances and locations in the user's units, as a point in working ones."""
-        families, xp = (
-            self.problem.panel.families,
-            linalg.namespace(covariances, coef, self.scaling),
-        )
+        families = self.problem.panel.families
+        xp = linalg.namespace(covariances, coef, self.scaling)
         packed = linalg.pack(covariances) / self.scaling
         if self.gaussian:
             return packed.ravel()
         ends = np.cumsum([len(latent.coef_names("", family)) for family in families])
-        rest, size = (
-            encoding.location_parameters(families, xp.split(coef, ends[:-1])),
-            len(self.units.centre),
-        )
+        rest = encoding.location_parameters(families, xp.split(coef, ends[:-1]))
+        size = len(self.units.centre)
         return xp.concatenate(
             [packed.ravel(), (rest[:size] - self.units.centre) / self.units.spread, rest[size:]]
         )

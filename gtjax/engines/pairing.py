@@ -72,12 +72,10 @@ class Pairing:
             key=lambda k: (len(k), sorted(k)),
         )
         self.kinds: list[Term] = [*shared, self.terms[-1]]
-        self.binned, self.ignores_padding = (
-            binned,
-            self.xp.array(
-                [grouping.rated_levels(kind) < grouping.rated_rows for kind in shared]
-            ).all(),
-        )
+        self.binned = binned
+        self.ignores_padding = self.xp.array(
+            [grouping.rated_levels(kind) < grouping.rated_rows for kind in shared]
+        ).all()
         self.exactly = np.round(np.linalg.inv([[a <= b for b in self.kinds] for a in self.kinds]))
         self.shares = np.array(
             [[term <= kind for term in self.terms] for kind in self.kinds], dtype=float
@@ -221,11 +219,9 @@ class Pairing:
             if enough and CALL not in term:
                 total, rows = (linalg.totals(level, values, levels) for values in (left, weights))
                 means = (total / (rows + 3.0))[level]
-                severity, left, conditions = (
-                    severity + means,
-                    left - means * weights,
-                    conditions | term,
-                )
+                severity = severity + means
+                left = left - means * weights
+                conditions = conditions | term
         count = self.grouping.levels(conditions)
         self.ignores_padding &= self.grouping.rated_levels(conditions) == count
         if count <= most:

@@ -31,10 +31,8 @@ def for_blocks(
     stretch = np.where(
         links > 0, np.sqrt(links / noise), np.nanstd(values, axis=0) / np.sqrt(total)
     )
-    covariances, locations = (
-        np.zeros((len(by_outcome), *latent.link_noise(panel.families).shape)),
-        [],
-    )
+    covariances = np.zeros((len(by_outcome), *latent.link_noise(panel.families).shape))
+    locations = []
     first = latent.first_dimensions(panel.families)
     scored = stretch * [family.name != "categorical" for family in panel.families]
     covariances[:, first[:, None], first] = by_outcome * np.outer(scored, scored)

@@ -158,10 +158,8 @@ class _Builder:
             block, count = cells.groups(level.block)
             boundary = None
             if depth + 1 < len(self.fronts):
-                above, front = (
-                    self.fronts[depth + 1],
-                    cells.groups(self.chain.outer[depth + 1].block)[0],
-                )
+                above = self.fronts[depth + 1]
+                front = cells.groups(self.chain.outer[depth + 1].block)[0]
                 # Each effect above is fed by one carrier here that determines it.
                 feeders = [
                     next(
@@ -304,11 +302,9 @@ def _boundary(
     Unless the positions are the `whole` block, the others must be kept from feeding anything.
     """
     fronts = _filled((shape[0], 1), 0, (block, np.zeros_like(block)), front)
-    blocks_, position, target = (
-        np.tile(block, len(targets)),
-        np.concatenate(positions),
-        np.concatenate(targets),
-    )
+    blocks_ = np.tile(block, len(targets))
+    position = np.concatenate(positions)
+    target = np.concatenate(targets)
     pairs = combine([(blocks_, shape[0]), (target, int(target.max()) + 1)], len(target))
     local = rank_within(blocks_, *pairs)
     touched = int(local.max()) + 1

@@ -75,10 +75,8 @@ def notes(panel: Panel) -> tuple[list[str], list[str]]:
             more = f" and {len(failed) - 8:,} more" * (len(failed) > 8)
             sentences.append(f"Missing by {column}: {cases}{more}.")
         worst = int(np.argmax(lost / np.maximum(due, 1)))
-        rate, others = (
-            lost[worst] / due[worst],
-            (lost.sum() - lost[worst]) / max(due.sum() - due[worst], 1),
-        )
+        rate = lost[worst] / due[worst]
+        others = (lost.sum() - lost[worst]) / max(due.sum() - due[worst], 1)
         by_chance = due[worst] * lost.sum() / due.sum()
         if rate > 2 * others and lost[worst] > by_chance + 3 * math.sqrt(by_chance):
             sentences.append(

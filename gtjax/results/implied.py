@@ -127,10 +127,8 @@ def class_moments(
     shares = _softmax(intercepts + common @ linalg.square_root(effects)).mean(axis=0)
     agreement = []
     for covariance in shared:
-        centre, root = (
-            intercepts + common @ linalg.square_root(covariance),
-            linalg.square_root(effects - covariance),
-        )
+        centre = intercepts + common @ linalg.square_root(covariance)
+        root = linalg.square_root(effects - covariance)
         first, second = _softmax(centre + one @ root), _softmax(centre + other @ root)
         # Centring on the same points' own means cancels most of the integration error.
         gain = np.vdot(first, second) / count - first.mean(axis=0) @ second.mean(axis=0)
@@ -147,10 +145,8 @@ def match_classes(
     until the sources add up to it.
     """
     unit, within = np.eye(len(shares) - 1) + 1.0, containment(terms)[:-1, :-1]
-    wanted, fractions = (
-        within @ np.maximum(components[:-1], 0.0),
-        np.sin(np.linspace(0, math.pi / 2, 7)),
-    )
+    wanted = within @ np.maximum(components[:-1], 0.0)
+    fractions = np.sin(np.linspace(0, math.pi / 2, 7))
     low, high = math.log(1e-3), math.log(1e4)
     target = np.log(shares[1:] / shares[0])
     intercepts = target.copy()

@@ -36,10 +36,8 @@ def by_source(
 ) -> dict[int, np.ndarray]:
     """Checked matrices by source position. Sources that the layout merges are summed."""
     matrices: dict[int, np.ndarray] = {}
-    dimensions, unit = (
-        latent.all_dimensions(outcomes, families),
-        np.sum(latent.exchangeable(families), axis=0),
-    )
+    dimensions = latent.all_dimensions(outcomes, families)
+    unit = np.sum(latent.exchangeable(families), axis=0)
     for name, value in given.items():
         index = source_index(name, layout, what)
         if index in matrices and index < len(layout.terms) - 1:

@@ -177,10 +177,8 @@ def polychoric(
     chance of disagreeing is nearly linear in the angle even near a correlation of one, which makes
     the angle the scale on which to search and to resample.
     """
-    xp, largest = (
-        linalg.namespace(tables, one.counts, other.counts),
-        one.latent.spreads.min() * other.latent.spreads.min(),
-    )
+    xp = linalg.namespace(tables, one.counts, other.counts)
+    largest = one.latent.spreads.min() * other.latent.spreads.min()
     first, second = Margins(*one), Margins(*other)
     rows, columns = first.chances[:, :, None, None], second.chances[None, None]
 

@@ -115,10 +115,8 @@ class Ordered:
 
     def expand(self, predictor: Float[Array, "row own"], parameters: Parameters) -> Site:
         thresholds = self.anchors + self.spacing @ jnp.exp(parameters.log_gaps)
-        lower, upper = (
-            linalg.take(thresholds, self.lower) - predictor,
-            linalg.take(thresholds, self.upper) - predictor,
-        )
+        lower = linalg.take(thresholds, self.lower) - predictor
+        upper = linalg.take(thresholds, self.upper) - predictor
         loglik, below, above = interval(lower, upper, self.link)
         slope = below - above
         bend = below * _log_pdf_slope(lower, self.link) - above * _log_pdf_slope(upper, self.link)
