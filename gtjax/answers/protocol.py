@@ -150,6 +150,10 @@ class Protocol:
         )
         return np.ones(self.rows) * (above / own)
 
+    def whole_counts(self, row: int = 0) -> dict[str, int]:
+        """One plan's counts, rounded to a panel that could be collected."""
+        return {name: max(round(self.count(name)[row]), 1) for name in [*self.facets, REPLICATES]}
+
     def sizes(self) -> dict[str, Any]:
         """Each plan's counts, and whether any is beyond those collected."""
         sizes = {f"n_{name}": self.count(name) for name in [*self.facets, REPLICATES]}

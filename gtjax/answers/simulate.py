@@ -140,7 +140,7 @@ def sizes(study: Study, n_items: int, counts: Any) -> tuple[dict[str, int], dict
             f"({' x '.join(plural(n, c) for c, n in above.items())}). Change n_items, or counts."
         )
     protocol = Protocol.of(study.layout, counts={n: given[n] for n in inner if n in given})
-    return above, {name: max(round(protocol.count(name)[0]), 1) for name in inner}
+    return above, protocol.whole_counts()
 
 
 def rows(study: Study, n_items: int, counts: Any) -> dict[str, np.ndarray]:

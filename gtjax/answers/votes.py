@@ -9,7 +9,7 @@ import numpy as np
 from gtjax.answers.generator import Generator, label_codes
 from gtjax.answers.protocol import Protocol
 from gtjax.declare import latent
-from gtjax.declare.design import REPLICATES, ancestry
+from gtjax.declare.design import ancestry
 from gtjax.declare.family import Family
 from gtjax.results import implied
 from gtjax.results.draws import normal_points
@@ -60,9 +60,7 @@ def agreement(voter: Voter, protocol: Protocol, row: int, cut: float | None) -> 
     the mean score falls.
     """
     (family, covariances, coef), size = voter, voter.covariances.shape[-1]
-    sizes = {
-        name: max(round(protocol.count(name)[row]), 1) for name in [*protocol.facets, REPLICATES]
-    }
+    sizes = protocol.whole_counts(row)
     own_facets = [term - protocol.objects for term in protocol.layout.rating_terms]
     universe = linalg.square_root(covariances[[not facets for facets in own_facets]].sum(axis=0))
     roots = linalg.square_root(covariances).astype(np.float32)

@@ -120,8 +120,8 @@ class Grids:
         values, group = values[kept], groups.group[kept]
         parts = {column: own.part(kept) for column, own in ids.items()}
         grouping = Grouping.of(design, parts, within=(group, count))
-        cells = combine([(group, count), grouping.groups(design.columns)], len(group))
-        seats, order = seated(design, grouping, cells)
+        cell = combine([(group, count), grouping.groups(design.columns)], len(group))
+        seats, order = seated(design, grouping, cell)
         sizes = np.zeros((len(seats), count), dtype=np.int32)
         for own, codes in zip(sizes, seats, strict=True):
             np.maximum.at(own, group, (codes + 1).astype(np.int32))

@@ -145,7 +145,8 @@ def fit_many(
     )
 
     frames, finished = [], np.zeros(len(groups.labels), dtype=bool)
-    if grids := Grids.of(groups):
+    enough = templates.is_worthwhile(len(groups.labels), chunk, _FEWEST_COMPLETE)
+    if enough and (grids := Grids.of(groups)):
         job = _Job(grids, recipe, [vector for *_, vector in subjects], uncertainty, question, chunk)
         for frame in job.frames(scale):
             frames.append(frame.join(labels, on="score"))
@@ -299,7 +300,7 @@ class _Job:
         names = [f"n_{c}" for c in (*self.grids.design.columns, REPLICATES)]
         order = [*names, "ratings_per_item", "extrapolated"]
         frame = as_allocations({n: allocation[n][picks, score] for n in order if n in allocation})
+        shown = self.uncertainty.shown(answer)
         for index, name in enumerate(("G", "Phi")):
-            columns = estimate_columns(name, self.uncertainty.shown(answer), (picks, score, index))
-            frame = frame.assign(**columns)
+            frame = frame.assign(**estimate_columns(name, shown, (picks, score, index)))
         return frame.assign(score=score, accepted=True, reason="").set_axis(groups[picks])

@@ -108,18 +108,22 @@ def pilot(
             own = scores.single(study, outcome, weights, scale)
             estimate, _, *limits = own.coefficients(target.weights, uncertainty)
             return [float(field[0, column]) for field in (estimate, *limits)]
-        # The final panel is the one first collected, whatever this pilot's counts.
-        counts = {
-            name: max(round(target.count(name)[0]), 1) for name in [*target.facets, REPLICATES]
+        # The final panel and its universe are the target's, whatever this pilot's counts.
+        final: dict[str, Any] = question | {
+            "counts": target.whole_counts(),
+            "fixed": None,
+            "universe": target.universe,
         }
-        keywords: Any = {
-            "outcome": score.outcome,
-            "weights": weights,
-            "scale": scale,
-            "level": level,
-        }
-        keywords |= question | {"fixed": None, "universe": target.universe}
-        found = consistency(study, cut=cut, counts=counts, interval=interval, **keywords)
+        found = consistency(
+            study,
+            cut=cut,
+            outcome=score.outcome,
+            weights=weights,
+            scale=scale,
+            level=level,
+            interval=interval,
+            **final,
+        )
         row = found.to_frame().set_index("outcome").loc[score.outcome]
         return [row[f"consistency{suffix}"] for suffix in ("", "_lower", "_upper")]
 

@@ -152,7 +152,7 @@ class Observed:
             components, (cuts, steps) = self.moments[a, a].components, _coarse_cuts(family, shares)
             return self._through_probit(components, cuts, steps, moves, draws.normal(_SHIFT))
         by_class, total = self.class_components(a), self.moments[a, a].components.sum()
-        ranks = xp.argsort(xp.argsort(by_class.sum(axis=1).round(12), stable=True))
+        ranks = linalg.ranks(by_class.sum(axis=1).round(12))
         normals = xp.array([draws.normal(_SHIFT + rank) for rank in range(len(ranks))])[ranks]
         changes = [
             self._through_probit(

@@ -30,7 +30,7 @@ class Bootstrap:
         xp, self.pairing, size = pairing.xp, pairing, len(signature)
 
         def ranks(keys: np.ndarray) -> np.ndarray:
-            return xp.argsort(xp.argsort(xp.where(pairing.is_rated, keys, np.inf), stable=True))
+            return linalg.ranks(xp.where(pairing.is_rated, keys, np.inf))
 
         self.unit = ranks(xp.round(signature / (xp.abs(signature).max() + 1e-300), 9))
         if size > _MOST_UNITS:

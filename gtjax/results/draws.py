@@ -32,8 +32,7 @@ def _chi_square(df: float, column: int) -> np.ndarray:
 
 def ratios(df: Any, order: Any, first: int = 0) -> Any:
     """Draws of df / chi-square by stratum. Those lowest in `order` matter most, and get the evenest."""
-    xp = linalg.namespace(df, order)
-    columns = xp.argsort(xp.argsort(order, stable=True))
+    xp, columns = linalg.namespace(df, order), linalg.ranks(order)
     if xp is np:
         return df[:, None] / np.stack([*map(_chi_square, df.tolist(), (first + columns).tolist())])
     cube = xp.asarray(np.stack([uniform(first + column) for column in range(len(df))]))

@@ -119,8 +119,8 @@ class Layout:
             return 1.0
         (rows, shares, rated), groups = self.shares(objects, facets), self.grouping.groups
         xp = linalg.namespace(shares)
-        (level, levels) = groups(within | facets)
-        (stratum, strata) = groups(within)
+        level, levels = groups(within | facets)
+        stratum, strata = groups(within)
         totals = linalg.totals(level[rows], shares, levels)
         peers = linalg.totals(stratum[first_rows(*groups(objects))], rated, strata)
         common = (totals @ totals - shares @ shares) / xp.maximum(peers @ (peers - 1), 1)

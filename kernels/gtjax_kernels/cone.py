@@ -42,14 +42,17 @@ class Cone(NamedTuple):
         size = np.size(self.held)
         return point[:size].reshape(np.shape(self.held)), point[size:]
 
+    def _structured(self, entries: Float[Any, "source entry"]) -> Float[Any, "source entry"]:
+        return (self.free @ entries[:, :, None])[:, :, 0]
+
     def impose(self, entries: Float[Any, "source entry"]) -> Float[Any, "source entry"]:
         """Packed matrices with their structures imposed and the fixed covariances put back."""
-        return (self.free @ entries[:, :, None])[:, :, 0] + self.held
+        return self._structured(entries) + self.held
 
     def restrict(self, direction: Point) -> Point:
         """The part of a direction that keeps every structure."""
         entries, rest = self.split(direction)
-        return join((self.free @ entries[:, :, None])[:, :, 0], rest)
+        return join(self._structured(entries), rest)
 
     def complete(self, point: Point) -> Point:
         """`impose`, for a point."""

@@ -12,7 +12,7 @@ State = TypeVar("State")
 
 
 def _is_traced(tree: Any) -> bool:
-    return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
+    return linalg.namespace(*jax.tree.leaves(tree)) is jnp
 
 
 def repeat(

@@ -50,6 +50,12 @@ def totals(
     return sums
 
 
+def ranks(keys: Float[Any, " n"]) -> Int[Any, " n"]:
+    """Each key's place in rising order, from zero. Ties keep their order."""
+    xp = namespace(keys)
+    return xp.argsort(xp.argsort(keys, stable=True))
+
+
 def running_maximum(values: Float[Any, " n"]) -> Float[Any, " n"]:
     """The largest value so far."""
     return np.maximum.accumulate(values) if namespace(values) is np else jax.lax.cummax(values)
